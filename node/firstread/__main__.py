@@ -1,0 +1,5 @@
+import sys
+
+from firstread.cli import main
+
+sys.exit(main())

@@ -1,0 +1,37 @@
+"""Errors whose message is written for the user, and is shown without a traceback."""
+
+
+class FirstReadError(Exception):
+    """The root of them all."""
+
+
+class SettingsError(FirstReadError):
+    """A configuration file or an option cannot be used."""
+
+
+class ModelError(FirstReadError):
+    """A model, its card or its device cannot be used."""
+
+
+class LabelsError(FirstReadError):
+    """A labels file cannot be used."""
+
+
+class ImageError(FirstReadError):
+    """One file or its pixels cannot be read. Trying again would not help."""
+
+
+class PeerError(FirstReadError):
+    """Orthanc or a destination is out of reach. Trying again may help."""
+
+
+class RefusedError(PeerError):
+    """A peer is there, but did not take this one object or request."""
+
+
+class GoneError(FirstReadError):
+    """The image or study has been deleted."""
+
+
+class StateError(FirstReadError):
+    """The state folder or the database cannot be used."""
