@@ -1,0 +1,1 @@
+"""The chest pneumonia pipeline."""

@@ -1,0 +1,177 @@
+"""Decide from the header alone whether an image may be a frontal chest radiograph."""
+
+import datetime
+import re
+from typing import TYPE_CHECKING
+
+from pydicom import uid
+
+from firstread.chest import vocabulary
+from firstread.dicom.header import Header, age_in_years
+from firstread.engine.result import Refusal, Verdict
+
+if TYPE_CHECKING:
+    from firstread.config.settings import GateSettings
+
+_RADIOGRAPHS = {
+    uid.ComputedRadiographyImageStorage,
+    uid.DigitalXRayImageStorageForPresentation,
+    uid.DigitalXRayImageStorageForProcessing,
+}
+_CAPTURES = {
+    uid.SecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+    uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
+}
+_ANNOTATED = re.compile(
+    r"\b(AI|CAD|CADE|HEAT ?MAP|OVERLAYS?|ANNOTAT\w+|RESULTS?|FINDINGS|SCREEN ?(SAVE|SHOT|CAPTURE)"
+    r"|BONE (SUPPRESS\w+|IMAGE|ONLY)|SUBTRACTION|REPORT)\b"
+)
+_UNCOMPRESSED_PREDECESSOR, _FOR_PROCESSING_PREDECESSOR = "121320", "121358"
+_OLDEST_POSSIBLE = 120
+_PLACEHOLDER_BIRTH_DATES = {datetime.date(1900, 1, 1), datetime.date(1901, 1, 1)}
+
+
+def refuse_class(sop_class: str) -> Refusal | None:
+    """The part of the gate that needs only the SOP class. A private class may be anything."""
+    name = uid.UID(sop_class).name
+    if name == sop_class or sop_class in _RADIOGRAPHS | _CAPTURES:
+        return None
+    return Refusal("not a radiograph", f"SOPClassUID is {name}, which is no radiograph")
+
+
+def gate(header: Header, settings: "GateSettings") -> Verdict:
+    refusal = (
+        (_published_gate(header) if settings.strict else None)
+        or _modality(header)
+        or refuse_class(header.text("SOPClassUID"))
+        or _species(header)
+    )
+    if refusal:
+        return Verdict(refusal)
+    chest = _body_part(header, settings.body_parts)
+    if isinstance(chest, Refusal):
+        return Verdict(chest)
+    if refusal := _annotated_capture(header):
+        return Verdict(refusal)
+    refusal = _for_processing(header) or _view(header) or _age(header)
+    return Verdict(refusal, names_our_anatomy=chest)
+
+
+def _is(header: Header, name: str) -> str:
+    value = "".join(filter(str.isprintable, header.text(name)[:64]))
+    return f"{name} is '{value}'" if value else f"{name} is absent"
+
+
+def _published_gate(header: Header) -> Refusal | None:
+    view = "ViewPosition" if header.text("ViewPosition") else "PatientPosition"
+    for name, allowed in (
+        ("Modality", ["DX"]),
+        ("BodyPartExamined", ["CHEST"]),
+        (view, ["PA", "AP"]),
+    ):
+        if header.code(name) not in allowed:
+            reason = f"{_is(header, name)}, not {' or '.join(allowed)} (strict gate)"
+            return Refusal("strict gate", reason, ours=name == view)
+    return None
+
+
+def _modality(header: Header) -> Refusal | None:
+    modality = header.code("Modality")
+    if modality in ("DX", "CR") or (not modality and header.text("SOPClassUID") in _RADIOGRAPHS):
+        return None
+    return Refusal("not a radiograph", f"{_is(header, 'Modality')}, not DX or CR")
+
+
+def _species(header: Header) -> Refusal | None:
+    species = header.code("PatientSpeciesDescription")
+    if vocabulary.says_nothing(species) or "HOMO" in species or "HUMAN" in species:
+        return None
+    return Refusal("not human", _is(header, "PatientSpeciesDescription"))
+
+
+def _body_part(header: Header, local_names: tuple[str, ...]) -> Refusal | bool:
+    """True for a chest, and False where the header is silent."""
+    name = "BodyPartExamined"
+    if vocabulary.says_nothing(header.text(name)):
+        codes = header.texts("AnatomicRegionSequence.CodeValue")
+        if vocabulary.CHEST_CODES.intersection(codes):
+            return True
+        name = "AnatomicRegionSequence.CodeMeaning"
+        if vocabulary.says_nothing(header.text(name)):
+            return False
+    if vocabulary.names_chest(header.text(name), local_names):
+        return True
+    return Refusal("another body part", f"{_is(header, name)}, not a chest")
+
+
+def _annotated_capture(header: Header) -> Refusal | None:
+    capture = header.text("SOPClassUID") in _CAPTURES
+    image_type = header.code("ImageType")
+    evidence = []
+    if capture or "DERIVED" in image_type:
+        evidence += [
+            name
+            for name in ("ImageType", "SeriesDescription", "DerivationDescription")
+            if _ANNOTATED.search(" ".join(vocabulary.words(header.text(name))))
+        ]
+    if capture:
+        purposes = header.texts("SourceImageSequence.PurposeOfReferenceCodeSequence.CodeValue")
+        only_converted = {_UNCOMPRESSED_PREDECESSOR, _FOR_PROCESSING_PREDECESSOR} & set(purposes)
+        compressed = "COMPRESS" in header.code("DerivationDescription")
+        if header.items("SourceImageSequence") and not (only_converted or compressed):
+            evidence.append("SourceImageSequence.ReferencedSOPInstanceUID")
+        if (
+            "DERIVED" in image_type
+            and header.code("BurnedInAnnotation") == "YES"
+            and not compressed
+        ):
+            evidence.append("BurnedInAnnotation")
+    if not evidence:
+        return None
+    return Refusal(
+        "annotated capture", f"{_is(header, evidence[0])}: a capture made from another image"
+    )
+
+
+def _for_processing(header: Header) -> Refusal | None:
+    if header.code("PresentationIntentType").replace("_", " ") == "FOR PROCESSING":
+        return Refusal(
+            "for processing", f"{_is(header, 'PresentationIntentType')}: raw detector data"
+        )
+    if header.text("SOPClassUID") == uid.DigitalXRayImageStorageForProcessing:
+        return Refusal(
+            "for processing", "SOPClassUID is Digital X-Ray For Processing: raw detector data"
+        )
+    return None
+
+
+def _view(header: Header) -> Refusal | None:
+    directions = {direction[:1] for direction in header.code("PatientOrientation").split("\\")}
+    if directions & {"A", "P"} and directions & {"H", "F"}:
+        return Refusal("another view", f"{_is(header, 'PatientOrientation')}: a lateral view")
+    coded = vocabulary.FRONTAL_CODES.intersection(header.texts("ViewCodeSequence.CodeValue"))
+    views = {"ViewPosition": vocabulary.is_frontal(header.text("ViewPosition"))}
+    meaning = "ViewCodeSequence.CodeMeaning"
+    views[meaning] = True if coded else vocabulary.is_frontal(header.text(meaning))
+    if not any(views.values()):
+        views["PatientPosition"] = vocabulary.is_frontal(header.text("PatientPosition"))
+    for name, frontal in views.items():
+        if frontal is False:
+            return Refusal("another view", f"{_is(header, name)}, not PA or AP")
+    return None
+
+
+def _age(header: Header) -> Refusal | None:
+    years, source = age_in_years(header.text("PatientAge")), _is(header, "PatientAge")
+    # Anonymisers write an age of 0, so the dates have the last word on that too.
+    if not years or years > _OLDEST_POSSIBLE:
+        born, studied = header.date("PatientBirthDate"), header.date("StudyDate")
+        if born and studied and born not in _PLACEHOLDER_BIRTH_DATES:
+            before_birthday = (studied.month, studied.day) < (born.month, born.day)
+            years = studied.year - born.year - before_birthday
+            source = f"PatientBirthDate and StudyDate give an age of {years}"
+    if years is None or not 0 <= years <= _OLDEST_POSSIBLE or 0.995 <= years < 96:
+        return None
+    return Refusal("age", f"{source}, outside 1 to 95 years")

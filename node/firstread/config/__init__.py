@@ -1,0 +1,1 @@
+"""`firstread.toml`: settings, rules and destinations."""

@@ -1,0 +1,59 @@
+"""Settings that follow their file while the node runs."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from firstread.config.settings import Settings, load_settings
+from firstread.errors import FirstReadError
+
+log = logging.getLogger(__name__)
+
+_NEED_A_RESTART = ("state", "database", "workers", "listener", "orthanc")
+_PAGES_NEED_A_RESTART = ("address", "port", "tls", "username", "password")
+
+
+class LiveSettings:
+    def __init__(self, file: Path | None, adjust: Callable[[Settings], Settings]) -> None:
+        """`adjust` lays the command line's options over each version of the file."""
+        self.file = file
+        self.problem = ""
+        self._adjust = adjust
+        self._lock = threading.Lock()
+        self._applied = self._last_seen = self._content()
+        self.current = self._at_start = adjust(load_settings(file))
+
+    def refresh(self, apply: Callable[[Settings], None]) -> None:
+        """Take an edit. If it is broken, or `apply` raises, the old settings stay."""
+        with self._lock:
+            content, self._last_seen = self._last_seen, self._content()
+            # Two looks must agree: a file that is half written may be valid, and lack rules.
+            if content != self._last_seen or content == self._applied:
+                return
+            self._applied = content
+            try:
+                settings = self._adjust(load_settings(self.file))
+                apply(settings)
+            except FirstReadError as error:
+                self.problem = f"The edit was refused, and the old settings still run: {error}"
+                log.error("%s", self.problem)
+                return
+            self.current, self.problem = settings, self._restart_notice(settings)
+            log.info("Took the new settings from %s. %s", self.file, self.problem)
+
+    def _content(self) -> bytes | None:
+        try:
+            return self.file.read_bytes() if self.file else None
+        except OSError:
+            return None
+
+    def _restart_notice(self, new: Settings) -> str:
+        old = self._at_start
+        names = [name for name in _NEED_A_RESTART if getattr(old, name) != getattr(new, name)]
+        names += [
+            f"pages.{name}"
+            for name in _PAGES_NEED_A_RESTART
+            if getattr(old.pages, name) != getattr(new.pages, name)
+        ]
+        return f"The change to {', '.join(names)} takes effect at the next start." if names else ""

@@ -1,0 +1,112 @@
+"""Content items of a Structured Report (PS3.3 C.17.3), and the codes that ours use."""
+
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from pydicom import Dataset
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_sequence_item
+from pydicom.tag import BaseTag, Tag
+
+PRIVATE_SCHEME = "99FIRSTREAD"
+
+
+class Code(NamedTuple):
+    value: str
+    scheme: str
+    meaning: str
+
+
+IMAGING_MEASUREMENT_REPORT = Code("126000", "DCM", "Imaging Measurement Report")
+LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
+ENGLISH = Code("en", "RFC5646", "English")
+OBSERVER_TYPE = Code("121005", "DCM", "Observer Type")
+DEVICE = Code("121007", "DCM", "Device")
+DEVICE_UID = Code("121012", "DCM", "Device Observer UID")
+DEVICE_NAME = Code("121013", "DCM", "Device Observer Name")
+PROCEDURE_REPORTED = Code("121058", "DCM", "Procedure reported")
+IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+IMAGING_MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
+MEASUREMENT_GROUP = Code("125007", "DCM", "Measurement Group")
+TRACKING_IDENTIFIER = Code("112039", "DCM", "Tracking Identifier")
+TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
+FINDING = Code("121071", "DCM", "Finding")
+CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
+PERCENT = Code("%", "UCUM", "Percent")
+SOURCE = Code("260753009", "SCT", "Source")
+ALGORITHM_NAME = Code("111001", "DCM", "Algorithm Name")
+ALGORITHM_VERSION = Code("111003", "DCM", "Algorithm Version")
+ALGORITHM_PARAMETERS = Code("111002", "DCM", "Algorithm Parameters")
+COMMENT = Code("121106", "DCM", "Comment")
+PNEUMONIA = Code("233604007", "SCT", "Pneumonia")
+TRIAGE_SUMMARY = Code("SUMMARY", PRIVATE_SCHEME, "FirstRead triage summary")
+TRIAGE_RESULT = Code("RESULT", PRIVATE_SCHEME, "Triage result")
+FLAGGED = Code("FLAGGED", PRIVATE_SCHEME, "Flagged")
+NOT_FLAGGED = Code("NOT_FLAGGED", PRIVATE_SCHEME, "Not flagged")
+
+Item = bytes
+"""An encoded sequence item. Reports share most of theirs, and bytes are cheap to reuse."""
+
+
+def dataset(**attributes: Any) -> Dataset:
+    """A value is ASCII text, bytes that are written as they are, or a list of items."""
+    elements: dict[BaseTag, DataElement | RawDataElement] = {}
+    for keyword, value in attributes.items():
+        tag, representation = Tag(keyword), dictionary_VR(keyword)
+        if not isinstance(value, bytes):
+            value = value.encode("ascii") if isinstance(value, str) else b"".join(value)
+        value += (b"\0" if representation == "UI" else b" ") * (len(value) % 2)
+        elements[tag] = RawDataElement(tag, representation, len(value), value, 0, False, True)
+    made = Dataset(elements)
+    # Saying that these bytes are in the encoding that we write keeps pydicom from recoding them.
+    made.set_original_encoding(False, True, Dataset(dict(elements))._character_set)
+    return made
+
+
+def item(**attributes: Any) -> Item:
+    stream = DicomBytesIO()
+    stream.is_implicit_VR, stream.is_little_endian = False, True
+    write_sequence_item(stream, dataset(**attributes), ["iso8859"])
+    return stream.getvalue()
+
+
+@cache
+def coded(code: Code) -> list[Item]:
+    return [
+        item(CodeValue=code.value, CodingSchemeDesignator=code.scheme, CodeMeaning=code.meaning)
+    ]
+
+
+def content(relationship: str, kind: str, name: Code, **value: Any) -> Item:
+    return item(
+        RelationshipType=relationship, ValueType=kind, ConceptNameCodeSequence=coded(name), **value
+    )
+
+
+@lru_cache(256)
+def code_item(relationship: str, name: Code, value: Code) -> Item:
+    return content(relationship, "CODE", name, ConceptCodeSequence=coded(value))
+
+
+@lru_cache(256)
+def text_item(relationship: str, name: Code, text: str) -> Item:
+    return content(relationship, "TEXT", name, TextValue=text)
+
+
+def container(name: Code, children: Iterable[Item], **more: Any) -> Item:
+    return content(
+        "CONTAINS",
+        "CONTAINER",
+        name,
+        ContinuityOfContent="SEPARATE",
+        ContentSequence=children,
+        **more,
+    )
+
+
+@cache
+def template(identifier: str) -> list[Item]:
+    return [item(MappingResource="DCMR", TemplateIdentifier=identifier)]

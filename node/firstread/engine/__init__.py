@@ -1,0 +1,1 @@
+"""From a file to a result. Both doors, `score`, `explain` and `validate` share this."""

@@ -1,0 +1,51 @@
+"""Where an image's bytes are, and who sent it."""
+
+import datetime
+import mmap
+import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from firstread.dicom.files import Buffer
+from firstread.errors import ImageError
+
+
+@dataclass(frozen=True)
+class Origin:
+    calling_ae: str = ""
+    called_ae: str = ""
+    day: datetime.date = field(default_factory=datetime.date.today)
+
+
+class Source(Protocol):
+    """Small and picklable: it is sent to a reader process, which fetches the bytes itself."""
+
+    def read(self, size_limit: int) -> tuple[Buffer, int]:
+        """The bytes and the full size. Past the limit, the start of the bytes is enough."""
+        ...
+
+
+@dataclass(frozen=True)
+class FileSource:
+    path: Path
+
+    def read(self, size_limit: int) -> tuple[Buffer, int]:
+        try:
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise ImageError("not a regular file")
+            with self.path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                # Mapped, so that an image which the gate refuses costs only its header.
+                return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if size else b"", size
+        except OSError as error:
+            raise ImageError(f"the file cannot be read: {error.strerror}") from error
+
+
+@dataclass(frozen=True)
+class BytesSource:
+    data: bytes
+
+    def read(self, size_limit: int) -> tuple[Buffer, int]:
+        return self.data, len(self.data)

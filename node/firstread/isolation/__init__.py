@@ -1,0 +1,1 @@
+"""Child processes, in which a codec may crash or hang without harm."""

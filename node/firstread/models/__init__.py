@@ -1,0 +1,1 @@
+"""ONNX models: their cards, and running them on the CPU or CUDA."""

@@ -1,0 +1,103 @@
+"""A model's card: what the file is, how to feed it, and what was measured."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from firstread.errors import ModelError
+from firstread.schema import Strict, describe_problems
+
+NAME_PATTERN = r"^[A-Za-z0-9_.-]{1,64}$"
+
+
+class Input(Strict):
+    """The model gets `(picture * scale - mean) / deviation`, for a picture in 0..1."""
+
+    height: int = Field(gt=0, le=4096)
+    width: int = Field(gt=0, le=4096)
+    layout: Literal["NCHW", "NHWC"] = "NCHW"
+    channels: Literal[1, 3] = 1
+    scale: float = 1
+    mean: tuple[float, ...] = (0,)
+    deviation: tuple[float, ...] = (1,)
+    standardise: bool = False
+    """First give each picture a mean of 0 and a deviation of 1."""
+
+    @model_validator(mode="after")
+    def _fits_the_channels(self) -> Self:
+        if not {len(self.mean), len(self.deviation)} <= {1, self.channels}:
+            raise ValueError("mean and deviation need one value, or one for each channel")
+        if 0 in self.deviation:
+            raise ValueError("deviation cannot be 0")
+        return self
+
+
+class Output(Strict):
+    """How the model's first output becomes probabilities, and which of them is pneumonia."""
+
+    activation: Literal["none", "sigmoid", "softmax"] = "none"
+    index: int | None = Field(default=None, ge=0)
+    """May be left out only when the model gives a single value."""
+
+
+class Epoch(Strict):
+    loss: float
+    validation_loss: float
+    validation_auroc: float
+
+
+class Training(Strict):
+    recipe: str
+    options: dict[str, str]
+    rows: dict[str, int]
+    histories: tuple[tuple[Epoch, ...], ...]
+    """One for each network of the model."""
+
+
+class Figure(Strict):
+    measure: str
+    rows: str
+    count: int
+    value: float
+    interval: tuple[float, float] | None = None
+
+
+class Card(Strict):
+    name: str = Field(pattern=NAME_PATTERN)
+    task: Literal["pneumonia", "picture-check"] = "pneumonia"
+    file: str
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    input: Input
+    output: Output = Output()
+    threshold: float = Field(gt=0, lt=1)
+    threshold_method: str = ""
+    intended_use: str = ""
+    algorithm: str = ""
+    limits: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
+    training: Training | None = None
+    figures: tuple[Figure, ...] = ()
+
+    @property
+    def version(self) -> str:
+        return self.sha256[:12]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        except (OSError, UnicodeDecodeError) as error:
+            raise ModelError(f"cannot read the model card (a JSON file) {path}: {error}") from error
+        except ValidationError as error:
+            raise ModelError(f"{path}: {describe_problems(error)}") from error
+
+    def write(self, path: Path) -> None:
+        path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def shipped_card(name: str) -> Path:
+    spec = find_spec("firstread_models")
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).with_name(f"{name}.json")
