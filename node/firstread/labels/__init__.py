@@ -1,0 +1,1 @@
+"""Labelled images, for training, validation and calibration."""

@@ -1,0 +1,86 @@
+"""One labelled image, and how a set of them is split."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from firstread.errors import LabelsError
+
+Box = tuple[float, float, float, float]
+"""Left, top, width and height, as fractions of the image."""
+
+_NO_FINDING = {"normal", "no finding", "healthy"}
+
+
+class Kind(StrEnum):
+    POSITIVE = "positive"
+    OTHER_FINDING = "other finding"
+    HEALTHY = "healthy"
+
+
+@dataclass(frozen=True)
+class Example:
+    path: Path
+    truth: float
+    """The label, or the mean of several readers' labels."""
+    patient: str
+    split: str = ""
+    source: str = ""
+    findings: tuple[str, ...] = ()
+    view: str = ""
+    age: float | None = None
+    sex: str = ""
+    boxes: tuple[Box, ...] = ()
+    recorded_score: float | None = None
+    recorded_model: str = ""
+    """In the worklist's export, the model that gave `recorded_score`."""
+
+    @property
+    def positive(self) -> bool:
+        # A tie between readers is positive: a missed case costs more than a false flag.
+        return self.truth >= 0.5
+
+    @property
+    def kind(self) -> Kind:
+        if self.positive:
+            return Kind.POSITIVE
+        healthy = all(finding.lower() in _NO_FINDING for finding in self.findings)
+        return Kind.HEALTHY if healthy else Kind.OTHER_FINDING
+
+
+def require_both_classes(examples: Sequence[Example], what: str) -> None:
+    positives = sum(example.positive for example in examples)
+    if positives in (0, len(examples)):
+        raise LabelsError(
+            f"{what} have a single class ({positives} positive, "
+            f"{len(examples) - positives} negative); both are needed"
+        )
+
+
+def without_test_patients(examples: Sequence[Example]) -> list[Example]:
+    """The rows that may be learned from: no test row, and no other image of a test patient."""
+    held_out = {example.patient for example in examples if example.split == "test"}
+    return [example for example in examples if example.patient not in held_out]
+
+
+def split_by_patient(
+    examples: Sequence[Example], validation_share: float, seed: int
+) -> tuple[list[Example], list[Example]]:
+    """Cut validation patients from each source and kind, unless the file names its own."""
+    held_out = {example.patient for example in examples if example.split == "validation"}
+    if not held_out:
+        strata: dict[tuple[str, Kind], list[str]] = defaultdict(list)
+        for patient, example in {example.patient: example for example in examples}.items():
+            strata[example.source, example.kind].append(patient)
+        chance = random.Random(seed)
+        for patients in strata.values():
+            count = min(math.ceil(validation_share * len(patients)), len(patients) - 1)
+            held_out.update(chance.sample(patients, count))
+    return (
+        [example for example in examples if example.patient not in held_out],
+        [example for example in examples if example.patient in held_out],
+    )

@@ -1,0 +1,1 @@
+"""Making models. Everything here but `recipes` needs the extra `train`."""

@@ -1,0 +1,106 @@
+"""The networks. Each takes grey pictures in 0..1, as N x 1 x H x W, and gives logits."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from firstread.training.imagenet import POOLED_BEFORE, Convolution
+
+_HOTTEST_SHARE = 0.05
+
+
+def standardised(pictures: Tensor) -> Tensor:
+    centred = pictures - pictures.mean(dim=(2, 3), keepdim=True)
+    return centred / (centred.square().mean(dim=(2, 3), keepdim=True) + 1e-5).sqrt()
+
+
+class Trunk(nn.Module):
+    """VGG16's convolutions, of any width, without the last pooling. The first few stay fixed."""
+
+    def __init__(
+        self, layers: Sequence[Convolution], fixed: int, sample: Tensor | None = None
+    ) -> None:
+        """With `sample` pictures, a batch norm that changes nothing yet joins each layer."""
+        super().__init__()
+        self.fixed, self.learning = nn.Sequential(), nn.Sequential()
+        self.width = len(layers[-1][0])
+        for number, layer in enumerate(layers):
+            part = self.fixed if number < fixed else self.learning
+            if number in POOLED_BEFORE:
+                (self.fixed if number <= fixed else part).append(nn.MaxPool2d(2))
+            part.append(convolution(layer))
+            if sample is not None and number >= fixed:
+                with torch.no_grad():
+                    part.append(_neutral_batch_norm(self.eval()(sample)))
+            part.append(nn.ReLU(inplace=True))
+        self.fixed.requires_grad_(False)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        features: Tensor = self.learning(self.fixed(standardised(pictures)))
+        return features
+
+
+def convolution(layer: Convolution, dilation: int = 1) -> nn.Conv2d:
+    weight, bias = layer
+    module = nn.Conv2d(weight.shape[1], len(weight), 3, padding=dilation, dilation=dilation)
+    module.load_state_dict({"weight": weight, "bias": bias})
+    return module
+
+
+def _neutral_batch_norm(responses: Tensor) -> nn.BatchNorm2d:
+    variance, mean = torch.var_mean(responses, dim=(0, 2, 3))
+    norm = nn.BatchNorm2d(len(mean))
+    neutral = {"weight": (variance + norm.eps).sqrt(), "bias": mean}
+    norm.load_state_dict(neutral | {"running_mean": mean, "running_var": variance}, strict=False)
+    return norm
+
+
+class OpacityNetwork(nn.Module):
+    """A map of where the lungs are opaque. The mean of its hottest cells is the image's logit."""
+
+    def __init__(self, trunk: Trunk, head: Sequence[Convolution] = ()) -> None:
+        super().__init__()
+        self.trunk = trunk
+        context = nn.Conv2d(trunk.width, 64, 3, padding=2, dilation=2)
+        cells = nn.Conv2d(64, 1, 3, padding=1)
+        if head:
+            context, cells = convolution(head[0], dilation=2), convolution(head[1])
+        self.head = nn.Sequential(nn.Dropout2d(0.1), context, nn.ReLU(), cells)
+
+    def map(self, pictures: Tensor) -> Tensor:
+        cells: Tensor = self.head(self.trunk(pictures))
+        return cells
+
+    @staticmethod
+    def pooled(cells: Tensor) -> Tensor:
+        count = max(1, round(_HOTTEST_SHARE * int(cells.shape[2]) * int(cells.shape[3])))
+        return cells.flatten(1).topk(count).values.mean(dim=1, keepdim=True)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.pooled(self.map(pictures))
+
+
+class Ensemble(nn.Module):
+    """The mean of several networks' logits. Every second one sees the mirror image."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        views = (pictures, pictures.flip(3))
+        logits = [member(views[number % 2]) for number, member in enumerate(self.members)]
+        return torch.stack(logits).mean(dim=0)
+
+
+def published_network(trunk: Trunk, batch_norm: bool) -> nn.Module:
+    """VGG16 to its last pooling, then the published recipes' dense layers."""
+    width = trunk.width * 7 * 7
+    network = nn.Sequential(trunk, nn.MaxPool2d(2), nn.Flatten())
+    if batch_norm:
+        network.append(nn.BatchNorm1d(width))
+    for next_width in (1024, 512, 256):
+        network.extend([nn.Linear(width, next_width), nn.ReLU(), nn.Dropout(0.5)])
+        width = next_width
+    return network.append(nn.Linear(width, 1))

@@ -1,0 +1,195 @@
+"""The recipe `picture-check`: is this a frontal chest, and how is it turned and inverted?"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.special import softmax
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from firstread.chest.pose import NOT_A_CHEST, POSES, UPRIGHT
+from firstread.errors import SettingsError
+from firstread.imaging.picture import Picture, prepare
+from firstread.labels.example import Example, split_by_patient, without_test_patients
+from firstread.labels.pictures import PICTURE_SUFFIXES, is_held_out
+from firstread.labels.reading import read_labels
+from firstread.labels.statistics import Curve
+from firstread.models.card import Card, Input, Training
+from firstread.training import impostors, projections, thin
+from firstread.training.augmentation import (
+    as_another_device,
+    blurred,
+    random_affine,
+    random_fill,
+    warp,
+)
+from firstread.training.export import export
+from firstread.training.imagenet import CREDIT, load_vgg16
+from firstread.training.loop import DEVICE, Lesson, Schedule, fit, logits
+from firstread.training.networks import Trunk
+from firstread.training.pictures import SIDE, Sample, as_tensor, fingerprint, load_samples
+from firstread.training.recipes import RECIPES, Options
+from firstread.training.thinning import thin_vgg16
+
+_INPUT_SIDE = 80
+_WIDTHS = (*thin.WIDTHS[:7], 96, 96, 96)
+_BATCH = 32
+
+
+def train(options: Options) -> Path:
+    chests = without_test_patients(read_labels(options.labels, options.images))
+    others = [
+        Example(path, truth=0, patient=path.name)
+        for folder in options.not_chest
+        for path in sorted(folder.iterdir())
+        if path.suffix.lower() in PICTURE_SUFFIXES and not is_held_out(path)
+    ]
+    if len(others) < 2:
+        raise SettingsError("picture-check needs --not-chest, a folder of PNG or JPEG pictures")
+    (chests_in, chests_out), (others_in, others_out) = (
+        map(load_samples, split_by_patient(rows, options.validation_share, options.seed))
+        for rows in (chests, others)
+    )
+    chance = np.random.default_rng(options.seed)
+    torch.manual_seed(options.seed)
+    scenes = _Scenes(chests_in, others_in, options.ct, chance)
+    network = _network(scenes.batch(chance, 256)[0], options)
+    held_out = as_tensor((sample.picture for sample in chests_out + others_out), _INPUT_SIDE)
+    is_chest = np.arange(len(held_out)) < len(chests_out)
+
+    def loss(chance: Generator, done: float) -> Tensor:
+        pictures, classes = scenes.batch(chance, _BATCH)
+        return cross_entropy(network(pictures.to(DEVICE)), classes.to(DEVICE), label_smoothing=0.02)
+
+    def validate(candidate: nn.Module) -> tuple[float, float]:
+        probabilities = softmax(logits(candidate, held_out), axis=1)
+        right = np.where(is_chest, probabilities[:, UPRIGHT], probabilities[:, NOT_A_CHEST])
+        return -np.log(right).mean(), Curve.of(is_chest, probabilities[:, UPRIGHT]).auroc
+
+    schedule = Schedule(options.epochs, options.steps_an_epoch, 1e-3, 0.05, one_cycle=True)
+    history = fit(
+        network,
+        Lesson(loss, validate),
+        schedule,
+        seed=options.seed,
+        checkpoint=options.out / "picture-check.checkpoint",
+        run=fingerprint(chests_in + others_in, schedule, options.seed, bool(options.ct)),
+    )
+    name = options.name or options.recipe
+    rows = {"frontal chest": len(chests_in), "other": len(others_in)}
+    card = Card(
+        name=name,
+        task="picture-check",
+        file=f"{name}.onnx",
+        sha256=export(network.append(nn.Softmax(1)), held_out[-4:], options.out / f"{name}.onnx"),
+        input=Input(height=_INPUT_SIDE, width=_INPUT_SIDE),
+        threshold=0.5,
+        threshold_method="an upright frontal chest is more likely than everything else together",
+        intended_use="Keeps other pictures from the pneumonia model, and puts turned ones right.",
+        algorithm=RECIPES[options.recipe].summary,
+        limits=(
+            "It learned lateral chests from projections and folded frontal views, not real ones.",
+            "It cannot tell a mirror image, or which patient a chest belongs to.",
+        ),
+        data=(*options.credits, CREDIT),
+        training=Training(
+            recipe=options.recipe,
+            options=options.for_card(),
+            rows=rows,
+            histories=(tuple(history),),
+        ),
+    )
+    card.write(options.out / f"{name}.json")
+    return options.out / f"{name}.json"
+
+
+def _network(sample: Tensor, options: Options) -> nn.Sequential:
+    layers = thin_vgg16(load_vgg16(options.imagenet)[: len(_WIDTHS)], _WIDTHS, sample)
+    return nn.Sequential(
+        Trunk(layers, fixed=2, sample=sample),
+        nn.MaxPool2d(2),
+        nn.Conv2d(_WIDTHS[-1], 64, 3, padding=1),
+        nn.BatchNorm2d(64),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(0.3),
+        nn.Linear(64 * (_INPUT_SIDE // 16) ** 2, NOT_A_CHEST + 1),
+    )
+
+
+class _Scenes:
+    """Draws chests and other pictures, in any pose."""
+
+    def __init__(
+        self, chests: Sequence[Sample], others: Sequence[Sample], ct: Path | None, chance: Generator
+    ) -> None:
+        self.chests, self.others = chests, others
+        # The sick and the small are the hardest to recognise, so they are drawn more often.
+        weights = np.array([3.0 if chest.example.positive else 1.0 for chest in chests])
+        self.chances = weights / weights.sum()
+        self.frontals: list[Picture] = []
+        self.from_ct: list[Picture] = []
+        if ct:
+            volume = projections.read_volume(ct)
+            # With frontal projections among the chests, the look of a projection is no clue.
+            self.frontals = [projections.project(volume, a, chance) for a in range(-10, 10)]
+            self.from_ct = [projections.project(volume, a, chance) for a in np.arange(65, 115, 0.4)]
+            self.from_ct += [projections.section(volume, chance) for _ in range(50)]
+
+    def batch(self, chance: Generator, size: int) -> tuple[Tensor, Tensor]:
+        pictures, classes = [], []
+        for _ in range(size):
+            is_chest = chance.random() < 0.5
+            picture = self._chest(chance) if is_chest else self._other(chance)
+            matrix = random_affine(chance, SIDE, degrees=22, shift=0.1, zoom=0.25, shear=0.1)
+            picture = warp(picture, matrix, random_fill(chance))
+            picture = as_another_device(prepare(_shuttered(picture, chance)), chance)
+            pose = UPRIGHT if chance.random() < 0.45 else int(chance.integers(len(POSES)))
+            pictures.append(POSES[pose].apply(picture))
+            classes.append(pose if is_chest else NOT_A_CHEST)
+        return as_tensor(pictures, _INPUT_SIDE), torch.tensor(classes)
+
+    def _real_chest(self, chance: Generator) -> Picture:
+        return self.chests[chance.choice(len(self.chests), p=self.chances)].picture
+
+    def _chest(self, chance: Generator) -> Picture:
+        if self.frontals and chance.random() < 0.03:
+            return self.frontals[chance.integers(len(self.frontals))]
+        chest = self._real_chest(chance)
+        return _whitened(chest, chance) if chance.random() < 0.15 else chest
+
+    def _other(self, chance: Generator) -> Picture:
+        draw = chance.random()
+        if draw < 0.15 and self.from_ct:
+            return impostors.random_part(
+                self.from_ct[chance.integers(len(self.from_ct))], chance, 0.7, 1
+            )
+        if draw < 0.5:
+            return impostors.from_chest(self._real_chest(chance), chance)
+        if draw < 0.6:
+            return impostors.drawn(chance)
+        other = self.others[int(chance.integers(len(self.others)))].picture
+        return impostors.random_part(other, chance, 0.3, 1) if draw < 0.8 else other
+
+
+def _whitened(chest: Picture, chance: Generator) -> Picture:
+    """Fill much or all of one lung, as a large effusion or a pneumonectomy does."""
+    fluid = np.zeros_like(chest)
+    centre = int(SIDE * chance.choice((0.28, 0.72))), int(SIDE * chance.uniform(0.45, 0.7))
+    cv2.ellipse(
+        fluid, centre, (SIDE // 5, int(SIDE * 0.38)), 0, 0, 360, (chance.uniform(0.6, 1),), -1
+    )
+    tissue = np.maximum(chest, np.percentile(chest, chance.uniform(60, 90)))
+    return np.asarray(chest + blurred(fluid, 8) * (tissue - chest), np.float32)
+
+
+def _shuttered(picture: Picture, chance: Generator) -> Picture:
+    if chance.random() > 0.06:
+        return picture
+    hole = np.zeros_like(picture)
+    cv2.circle(hole, (SIDE // 2, SIDE // 2), int(SIDE * chance.uniform(0.48, 0.65)), (1,), -1)
+    return np.asarray(picture * hole + (1 - hole) * chance.integers(2), np.float32)

@@ -1,0 +1,1 @@
+"""Measuring a model on labelled images, through the path that patients take."""

@@ -1,0 +1,30 @@
+"""How far forward do true cases move, against first come, first served?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from firstread.engine.result import Priority, study_priority
+from firstread.validation.cases import Case
+
+_LISTS = 2000
+_LENGTH = 50
+
+
+def simulate(cases: Sequence[Case]) -> dict[str, float | None]:
+    """Draw lists of waiting studies, and read each by priority and then by arrival."""
+    order = list(Priority)
+    ranks = np.array(
+        [order.index(study_priority([case.result.status]) or Priority.ROUTINE) for case in cases]
+    )
+    drawn = np.random.default_rng(0).integers(len(cases), size=(_LISTS, _LENGTH))
+    truth = np.array([case.example.positive for case in cases])[drawn]
+    before = np.broadcast_to(np.arange(1, _LENGTH + 1), drawn.shape)
+    after = ranks[drawn].argsort(kind="stable").argsort() + 1
+    missed = truth & (ranks[drawn] == order.index(Priority.ROUTINE))
+    return {
+        "length": _LENGTH,
+        "mean_place_first_come": float(before[truth].mean()),
+        "mean_place_triaged": float(after[truth].mean()),
+        "mean_place_of_missed_cases": float(after[missed].mean()) if missed.any() else None,
+    }

@@ -1,0 +1,122 @@
+"""Everything that a validation reports, as plain data."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from firstread import __version__
+from firstread.engine.engine import Engine
+from firstread.engine.result import Status
+from firstread.labels.example import Example
+from firstread.labels.statistics import Curve, f1, ppv
+from firstread.validation.cases import Case
+from firstread.validation.figures import figures
+from firstread.validation.reading_list import simulate
+
+_AGE_BANDS = {18: "0 to 17", 40: "18 to 39", 65: "40 to 64", 80: "65 to 79", 200: "80 and over"}
+_CURVE_POINTS = 300
+
+
+def _age_band(example: Example) -> str:
+    age = example.age
+    return "" if age is None else next(name for end, name in _AGE_BANDS.items() if age < end)
+
+
+_GROUPS: dict[str, Callable[[Example], str]] = {
+    "view": lambda example: example.view,
+    "sex": lambda example: example.sex,
+    "age": _age_band,
+    "source": lambda example: example.source,
+}
+
+
+def measure(cases: Sequence[Case], engine: Engine, data: str) -> dict[str, Any]:
+    statuses = Counter(case.result.status for case in cases)
+    return {
+        "firstread": __version__,
+        "date": str(date.today()),
+        "data": data,
+        "model": engine.model.name,
+        "device": engine.model.device,
+        "threshold": engine.threshold,
+        "card": engine.model.card.model_dump(mode="json"),
+        "statuses": {status.value: statuses[status] for status in Status},
+        "not_analysed": dict(
+            Counter(case.result.cause for case in cases if case.result.score is None)
+        ),
+        "patients": len({case.example.patient for case in cases}),
+        "without_patient_id": sum(case.example.patient == str(case.example.path) for case in cases),
+        "readers_disagree": sum(0 < case.example.truth < 1 for case in cases),
+        "overall": figures(cases),
+        "groups": {name: _by(group, cases) for name, group in _GROUPS.items()},
+        "findings": _findings(cases),
+        "curves": _curves(cases),
+        "calibration": _calibration(cases),
+        "reading_list": simulate(cases),
+        "images": [
+            {"path": str(case.example.path), "truth": case.example.truth}
+            | {name: getattr(case.result, name) for name in ("status", "score", "reason")}
+            for case in cases
+        ],
+    }
+
+
+def _by(group: Callable[[Example], str], cases: Sequence[Case]) -> dict[str, Any]:
+    members = defaultdict(list)
+    for case in cases:
+        members[group(case.example) or "unknown"].append(case)
+    return {name: figures(members[name]) for name in sorted(members)}
+
+
+def _findings(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    counts = Counter(finding for case in cases for finding in case.example.findings)
+    rows = []
+    for finding, count in counts.most_common(25):
+        having = [case for case in cases if finding in case.example.findings]
+        others = Counter(
+            other for case in having for other in case.example.findings if other != finding
+        )
+        rows.append(
+            {
+                "finding": finding,
+                "count": count,
+                "positives": sum(case.example.positive for case in having),
+                "flagged": sum(case.result.status is Status.FLAGGED for case in having),
+                "occurs_with": dict(others.most_common(3)),
+            }
+        )
+    return rows
+
+
+def _curves(cases: Sequence[Case]) -> dict[str, list[float]]:
+    curve = Curve.of([case.example.positive for case in cases], [case.score for case in cases])
+    kept = np.unique(np.linspace(0, len(curve.thresholds) - 1, _CURVE_POINTS).astype(int))
+    rates = curve.sensitivity, curve.specificity, curve.prevalence
+    columns = {"threshold": curve.thresholds, "sensitivity": rates[0], "specificity": rates[1]}
+    columns |= {"precision": ppv(*rates), "f1": f1(*rates)}
+    return {name: values[kept].round(4).tolist() for name, values in columns.items()}
+
+
+def _calibration(cases: Sequence[Case]) -> dict[str, Any]:
+    scored = [
+        (case.score, case.example.positive) for case in cases if case.result.score is not None
+    ]
+    scores, truth = np.array(scored, float).reshape(-1, 2).T
+    tenths = np.minimum(scores * 10, 9).astype(int)
+    bins = [
+        {
+            "count": int((tenths == tenth).sum()),
+            "mean_score": float(scores[tenths == tenth].mean()),
+            "observed": float(truth[tenths == tenth].mean()),
+        }
+        for tenth in np.unique(tenths)
+    ]
+    error = sum(each["count"] * abs(each["mean_score"] - each["observed"]) for each in bins)
+    return {
+        "bins": bins,
+        "brier": float(((scores - truth) ** 2).mean()) if scored else None,
+        "expected_error": error / len(scored) if scored else None,
+    }

@@ -1,0 +1,1 @@
+"""The shipped models and their cards. Installed as the package `firstread_models`."""

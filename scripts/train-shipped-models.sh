@@ -1,0 +1,20 @@
+#!/bin/sh
+# Train the shipped models into OUT: train-shipped-models.sh DATA_DIR [OUT]
+# docs/model.md describes the data. A run that is stopped resumes.
+set -eu
+data=$1 out=${2:-model}
+
+train() {
+    firstread train "$data/cxr/labels.csv" --out "$out" "$@" \
+        --credit "RSNA Pneumonia Detection Challenge (Shih et al. 2019), on NIH images; most copies by way of the COVID-19 Radiography Database (Chowdhury et al. 2020, Rahman et al. 2021)" \
+        --credit "NIH Clinical Center, ChestX-ray14 (Wang et al. 2017)" \
+        --credit "Kermany et al. 2018, CC BY 4.0"
+}
+
+# The mix is the RSNA challenge's own: opacity, other finding, healthy.
+train --recipe vgg16-thin --members 2 --noisy-source nih --mix 22.5,44.3,33.2
+
+train --recipe picture-check --not-chest "$data/not_chest" --ct "$data/lidc/series_0001" \
+    --credit "FracAtlas (Abedeen et al. 2023), CC BY 4.0" \
+    --credit "VQA-RAD (Lau et al. 2018), CC0" \
+    --credit "LIDC-IDRI (Armato et al. 2011; NCI and the Foundation for the NIH), CC BY 3.0"
