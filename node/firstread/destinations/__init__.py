@@ -1,0 +1,1 @@
+"""Sending to peers: C-STORE, STOW-RS, HL7 and webhooks."""

@@ -1,0 +1,29 @@
+"""The sender for each type of destination."""
+
+from typing import Any, Protocol
+
+from firstread.config.destinations import AnyDestination, CStore, Hl7, Stow
+from firstread.config.settings import Settings
+from firstread.destinations.cstore import CStoreSender
+from firstread.destinations.oru import Hl7Sender
+from firstread.destinations.stow import StowSender
+from firstread.destinations.webhook import WebhookSender
+
+
+class Sender(Protocol):
+    def send(self, parcel: Any) -> None:
+        """Send a file or a message. Raises PeerError, or RefusedError for this parcel alone."""
+
+    def test(self) -> str:
+        """Try the peer without sending patient data, and say what was tried."""
+        ...
+
+
+def make_sender(destination: AnyDestination, settings: Settings) -> Sender:
+    if isinstance(destination, CStore):
+        return CStoreSender(destination, settings.listener.ae_title, settings.limits)
+    if isinstance(destination, Stow):
+        return StowSender(destination)
+    if isinstance(destination, Hl7):
+        return Hl7Sender(destination)
+    return WebhookSender(destination)

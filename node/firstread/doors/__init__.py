@@ -1,0 +1,1 @@
+"""The two ways in: our own C-STORE listener, and Orthanc."""

@@ -1,0 +1,1 @@
+"""The running node: jobs that analyse and deliver, and its housekeeping."""

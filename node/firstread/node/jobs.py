@@ -1,0 +1,154 @@
+"""The durable queue, which is DBOS. A job may run more than once, so every job is idempotent."""
+
+import contextvars
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+
+import sqlalchemy as sa
+from dbos import DBOS, DBOSClient, EnqueueOptions
+
+from firstread.state.database import Database
+
+ANALYSIS_QUEUE = "analysis"
+LAST = 2**31 - 1
+
+_APPLICATION = "firstread"
+# Pinned: DBOS would otherwise leave an earlier release's jobs to that release.
+_APPLICATION_VERSION = "1"
+_START_OF_2026 = 1_767_225_600
+
+
+class Job(StrEnum):
+    ANALYSE = "analyse"
+    DELIVER = "deliver"
+    BACKFILL = "backfill"
+
+
+def newest_first(received_at: float) -> int:
+    """A place in the queue, such that a new image overtakes a backlog of old ones."""
+    return max(1, min(LAST - 2, 2**30 - int(received_at - _START_OF_2026)))
+
+
+def delivery_queue(destination: str) -> str:
+    return f"to-{destination}"
+
+
+class Queue:
+    """Adds jobs, in the same transaction as the records that they are about."""
+
+    def __init__(self, database: Database) -> None:
+        self._client = DBOSClient(
+            system_database_engine=database.engine, application_name=_APPLICATION
+        )
+
+    def register(self, queue: str, concurrency: int) -> None:
+        # Polling is only for other machines' jobs and for delayed ones: `wake` does the rest.
+        self._client.register_queue(queue, worker_concurrency=concurrency)
+
+    def add(
+        self,
+        connection: sa.Connection,
+        job: Job,
+        queue: str,
+        argument: str,
+        place: int = 1,
+        delay: float = 0,
+    ) -> None:
+        options = EnqueueOptions(
+            workflow_name=job.value,
+            queue_name=queue,
+            app_version=_APPLICATION_VERSION,
+            priority=place,
+        )
+        if delay:
+            options["delay_seconds"] = delay
+        self._client.enqueue_in_transaction(connection, options, argument)
+
+
+class Runner:
+    """Runs jobs in this process. There can be one."""
+
+    def __init__(
+        self,
+        database: Database,
+        queue: Queue,
+        node_id: str,
+        handlers: dict[Job, Callable[[str], None]],
+    ):
+        self._database = database
+        self._queue = queue
+        self._queues: set[str] = set()
+        self._some_finished = threading.Event()
+        url = database.engine.url.render_as_string(hide_password=False)
+        logging.getLogger("dbos").setLevel(logging.WARNING)
+        DBOS.migrate(url)  # Now, so that queues can be registered before jobs start to run.
+        DBOS(
+            config={
+                "name": _APPLICATION,
+                "system_database_url": url,
+                "system_database_engine": database.engine,
+                "application_version": _APPLICATION_VERSION,
+                "executor_id": node_id,
+                "notification_listener_polling_interval_sec": 60,
+                "log_level": "WARNING",
+            }
+        )
+        for job, handler in handlers.items():
+            DBOS.workflow(name=job.value, max_recovery_attempts=None)(
+                self._as_workflow(job, handler)
+            )
+
+    def start(self) -> None:
+        DBOS.launch()
+        self.wake(self._queues)
+        threading.Thread(target=self._refill, name="refill", daemon=True).start()
+
+    def listen(self, queue: str, concurrency: int) -> None:
+        if queue not in self._queues:
+            self._queue.register(queue, concurrency)
+            self._queues = self._queues | {queue}
+
+    def wake(self, queues: Iterable[str]) -> None:
+        for queue in set(queues):
+            DBOS.wake_queue(queue)
+
+    def take_over(self, node_ids: list[str]) -> None:
+        DBOS.recover_workflows(node_ids)
+
+    def tidy(self) -> None:
+        """Forget finished jobs, and run again those that ended in an error."""
+        while done := DBOS.list_workflows(
+            status="SUCCESS", limit=500, load_input=False, load_output=False
+        ):
+            DBOS.delete_workflows([job.workflow_id for job in done])
+        for job in DBOS.list_workflows(status="ERROR", limit=500, load_output=False):
+            if job.input and job.queue_name:
+                with self._database.writing() as connection:
+                    self._queue.add(
+                        connection, Job(job.name), job.queue_name, job.input["args"][0], delay=60
+                    )
+            DBOS.delete_workflow(job.workflow_id)
+
+    def _as_workflow(self, job: Job, handler: Callable[[str], None]) -> Callable[[str], None]:
+        def workflow(argument: str) -> None:
+            try:
+                # Outside DBOS's context: a job needs no checkpoints, and may add other jobs.
+                contextvars.Context().run(handler, argument)
+            finally:
+                self._some_finished.set()
+
+        workflow.__qualname__ = job.value
+        return workflow
+
+    def _refill(self) -> None:
+        """DBOS frees a job's place just after the job ends, and would look again in a second."""
+        while True:
+            self._some_finished.wait()
+            self._some_finished.clear()
+            time.sleep(0.003)
+            self.wake(self._queues)
+            if not self._some_finished.wait(0.05):
+                self.wake(self._queues)

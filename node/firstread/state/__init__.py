@@ -1,0 +1,1 @@
+"""What the node stores: a database of records and jobs, and a spool of files."""

@@ -1,0 +1,126 @@
+"""The database: SQLite in the state folder, or PostgreSQL when several machines share it."""
+
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from firstread.config.settings import Settings
+from firstread.errors import StateError
+from firstread.state.tables import facts
+
+FILE_NAME = "firstread.sqlite"
+
+Row = sa.Row[*tuple[Any, ...]]
+
+
+class Database:
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.shared = settings.database is not None
+        self._one_writer = threading.Lock()
+        self.engine = (
+            _postgresql(settings.database.read())
+            if settings.database
+            else _sqlite(folder / FILE_NAME)
+        )
+
+    def migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", "firstread.state:migrations")
+        try:
+            with self.writing("migrations") as connection:
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+        except CommandError as error:
+            raise StateError(f"a newer FirstRead wrote this state; upgrade ({error})") from error
+        except DBAPIError as error:
+            raise StateError(f"cannot use the database: {error.orig}") from error
+
+    def reading(self) -> sa.Connection:
+        return self.engine.connect()
+
+    @contextmanager
+    def writing(self, lock: str | None = None) -> Iterator[sa.Connection]:
+        """A transaction. No two with the same `lock` overlap, on any machine."""
+        if self.shared:
+            with self.engine.begin() as connection:
+                if lock:
+                    key = zlib.crc32(lock.encode())
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(key)))
+                yield connection
+        else:
+            # SQLite has one writer at a time, and its own way of waiting for it is to sleep.
+            with self._one_writer, self.engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+
+    def rows(self, query: sa.Executable) -> list[Row]:
+        with self.reading() as connection:
+            return list(connection.execute(query))
+
+    def row(self, query: sa.Executable) -> Row | None:
+        with self.reading() as connection:
+            return connection.execute(query).first()
+
+    def change(self, statement: sa.Executable) -> int:
+        with self.writing() as connection:
+            return connection.execute(statement).rowcount
+
+    def fact(self, name: str) -> Any:
+        row = self.row(sa.select(facts.c.value).where(facts.c.name == name))
+        return row.value if row else None
+
+
+def put(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
+    """Update the row with this primary key, or insert it."""
+    (key,) = table.primary_key
+    if not connection.execute(table.update().where(key == values[key.name]), values).rowcount:
+        connection.execute(table.insert(), values)
+
+
+def storable(text: str, length: int = 256) -> str:
+    """PostgreSQL refuses NUL, and both databases refuse lone surrogates."""
+    return text[:length].replace("\0", "").encode(errors="replace").decode()
+
+
+def _sqlite(file: Path) -> sa.Engine:
+    url = sa.URL.create("sqlite", database=str(file))
+    engine = sa.create_engine(
+        url, connect_args={"timeout": 30}, hide_parameters=True, pool_size=8, max_overflow=64
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = FAST")
+
+    return engine
+
+
+def _postgresql(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise StateError("database is no URL of the form postgresql://user:password@host/name")
+    return sa.create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args={
+            "connect_timeout": 10,
+            "options": "-c idle_in_transaction_session_timeout=60s",
+        },
+        hide_parameters=True,
+        pool_pre_ping=True,
+        pool_size=8,
+        max_overflow=32,
+    )

@@ -1,0 +1,12 @@
+"""Alembic runs this, on the connection that `Database` gives it."""
+
+from alembic import context
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    version_table="firstread_format",
+    transactional_ddl=True,
+    render_as_batch=True,
+)
+with context.begin_transaction():
+    context.run_migrations()

@@ -1,0 +1,113 @@
+"""Keep each study's row in step with its images, and forget what is deleted."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from firstread.dicom.identity import Identity
+from firstread.engine.result import Priority, Result, Status, study_priority
+from firstread.state.database import Row, put, storable
+from firstread.state.tables import (
+    Listing,
+    Purpose,
+    deliveries,
+    images,
+    reports,
+    studies,
+    thumbnails,
+)
+
+_ONE_VISIT_SECONDS = 3600
+_DESCRIPTION = (
+    "study_uid",
+    "patient_id",
+    "patient_id_issuer",
+    "patient_name",
+    "birth_date",
+    "sex",
+    "accession",
+    "description",
+    "order_priority",
+)
+_OF_KEY = sa.select(studies).where(studies.c.key == sa.bindparam("key"))
+_COUNTING = sa.select(
+    images.c.status, images.c.score, images.c.received_at, images.c.purpose, images.c.shadow
+).where(images.c.study_key == sa.bindparam("key"), images.c.ours, ~images.c.superseded)
+
+
+def result_of(image: Row) -> Result:
+    names = ("reason", "cause", "ours", "score", "threshold", "model", "device", "rule")
+    values = {name: getattr(image, name) for name in names}
+    return Result(Status(image.status), notes=tuple(image.notes or ()), **values)
+
+
+def study_of(connection: sa.Connection, key: str) -> Row | None:
+    return connection.execute(_OF_KEY, {"key": key}).first()
+
+
+def update_study(
+    connection: sa.Connection, key: str, newcomer: Identity | None = None
+) -> Priority | None:
+    """`newcomer` is a chest radiograph that has just been recorded."""
+    counting = connection.execute(_COUNTING, {"key": key}).all()
+    priority = study_priority(Status(image.status) for image in counting)
+    earlier = study_of(connection, key)
+    if priority is None:
+        connection.execute(studies.delete().where(studies.c.key == key))
+        return None
+    scores = [image.score for image in counting if image.score is not None]
+    values: dict[str, Any] = {
+        "priority": priority,
+        "score": max(scores, default=None),
+        "listing": min(map(_listing, counting), key=list(Listing).index),
+    }
+    if newcomer or not earlier:
+        values |= _description(newcomer, earlier)
+    latest = max(image.received_at for image in counting)
+    if not earlier:
+        values["arrived_at"] = min(image.received_at for image in counting)
+    elif newcomer and _is_news(earlier, priority, latest):
+        values |= {"read_at": None, "arrived_at": latest}
+    put(connection, studies, key=key, **values)
+    return priority
+
+
+def forget_images(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+    """Delete these images' records, and all that hangs on them."""
+    found = connection.execute(sa.select(images.c.id, images.c.study_key).where(which)).all()
+    ids = sa.select(images.c.id).where(which)
+    connection.execute(thumbnails.delete().where(thumbnails.c.image_id.in_(ids)))
+    connection.execute(deliveries.delete().where(deliveries.c.image_id.in_(ids)))
+    connection.execute(images.delete().where(which))
+    for key in {image.study_key for image in found if image.study_key}:
+        remaining = sa.select(images.c.sop_uid).where(
+            images.c.study_key == key, images.c.sop_uid.is_not(None)
+        )
+        connection.execute(
+            reports.delete().where(reports.c.study_key == key, reports.c.sop_uid.not_in(remaining))
+        )
+        update_study(connection, key)
+
+
+def _is_news(study: Row, priority: Priority, latest_image_at: float) -> bool:
+    """Does the study need to be put before a reader again, as if it had just arrived?"""
+    if study.read_at:
+        rose = priority is Priority.HIGH and study.priority != priority
+        return rose or bool(latest_image_at > study.read_at)
+    return bool(latest_image_at - study.arrived_at > _ONE_VISIT_SECONDS)
+
+
+def _listing(image: Row) -> Listing:
+    if image.shadow:
+        return Listing.SHADOW
+    return Listing.BACKFILL if image.purpose == Purpose.BACKFILL else Listing.LIVE
+
+
+def _description(identity: Identity | None, earlier: Row | None) -> dict[str, str]:
+    values = {
+        name: storable(getattr(identity, name, "")) or getattr(earlier, name, "")
+        for name in _DESCRIPTION
+    }
+    searched = ("patient_name", "patient_id", "accession", "description")
+    search = " ".join(values[name] for name in searched).replace("^", " ").casefold()
+    return values | {"search": search}
