@@ -1,0 +1,80 @@
+"""`firstread check`."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import sqlalchemy as sa
+
+from firstread.cli.common import settings_of
+from firstread.config.settings import Settings
+from firstread.destinations.senders import make_sender
+from firstread.doors.orthanc.client import Orthanc
+from firstread.engine.pipelines import PIPELINES
+from firstread.errors import FirstReadError, StateError
+from firstread.http_client import Endpoint
+from firstread.state.database import Database
+
+
+def check(arguments: Namespace) -> int:
+    settings = settings_of(arguments)
+    counts = f"{len(settings.rules)} rule(s), {len(settings.routes)} route(s)"
+    shadow = ", in shadow mode" * settings.shadow
+    print(f"ok    settings: {arguments.config or 'the defaults'}, {counts}{shadow}")
+    checks: dict[str, Callable[[], str]] = {
+        name: partial(_model, name, settings) for name in PIPELINES
+    }
+    if settings.listener.tls or settings.pages.tls or settings.pages.password:
+        checks["certificates and password"] = partial(_own_secrets, settings)
+    if settings.database:
+        checks["database"] = partial(_database, settings)
+    if settings.orthanc:
+        checks["orthanc"] = partial(_orthanc, settings)
+    for name in settings.destinations:
+        checks[f"destination {name}"] = partial(_destination, name, settings)
+    failed = False
+    for name, attempt in checks.items():
+        try:
+            print(f"ok    {name}: {attempt()}", flush=True)
+        except FirstReadError as error:
+            print(f"FAIL  {name}: {error}", flush=True)
+            failed = True
+    return int(failed)
+
+
+def _model(name: str, settings: Settings) -> str:
+    model = PIPELINES[name].load(settings).model
+    started = time.perf_counter()
+    model.score(np.random.default_rng(0).random((224, 224), np.float32))
+    took = f"{1000 * (time.perf_counter() - started):.0f} ms"
+    threshold = settings.model.threshold or model.card.threshold
+    because = f" (no CUDA: {model.why_not_cuda})" if model.why_not_cuda else ""
+    device = f"device {model.device}{because}"
+    return f"model {model.name}, threshold {threshold:.4f}, one inference in {took}, {device}"
+
+
+def _own_secrets(settings: Settings) -> str:
+    for tls in filter(None, (settings.listener.tls, settings.pages.tls)):
+        tls.server_context()
+    if settings.pages.password:
+        settings.pages.password.read()
+    return "they can be read"
+
+
+def _database(settings: Settings) -> str:
+    try:
+        return str(Database(Path(), settings).rows(sa.select(sa.func.version()))[0][0])
+    except sa.exc.DBAPIError as error:
+        raise StateError(str(error.orig)) from error
+
+
+def _orthanc(settings: Settings) -> str:
+    assert settings.orthanc
+    return f"version {Orthanc(Endpoint.of(settings.orthanc)).get('/system')['Version']}"
+
+
+def _destination(name: str, settings: Settings) -> str:
+    return make_sender(settings.destinations[name], settings).test()

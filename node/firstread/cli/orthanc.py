@@ -1,0 +1,13 @@
+"""`firstread orthanc install` and `uninstall`."""
+
+from argparse import Namespace
+
+from firstread.doors.orthanc import install as installer
+
+
+def install(arguments: Namespace) -> None:
+    print(*installer.install(arguments.folder, arguments.state, arguments.user), sep="\n")
+
+
+def uninstall(arguments: Namespace) -> None:
+    print(*installer.uninstall(arguments.folder), sep="\n")

@@ -1,0 +1,35 @@
+"""`firstread train`."""
+
+import re
+from argparse import Namespace
+
+from firstread.errors import SettingsError
+from firstread.models.card import NAME_PATTERN
+from firstread.training.recipes import RECIPES, Options
+
+
+def train(arguments: Namespace) -> None:
+    recipe = RECIPES[arguments.recipe]
+    if arguments.start_from and arguments.recipe != "vgg16-thin":
+        raise SettingsError("--start-from is for the recipe vgg16-thin")
+    if arguments.name and not re.fullmatch(NAME_PATTERN, arguments.name):
+        raise SettingsError("--name takes up to 64 letters, digits, dots, dashes and underscores")
+    same = ("labels", "recipe", "out", "images", "name", "seed", "members", "validation_share")
+    options = Options(
+        **{
+            name: getattr(arguments, name)
+            for name in (*same, "start_from", "imagenet", "mix", "ct")
+        },
+        epochs=arguments.epochs or recipe.epochs,
+        steps_an_epoch=arguments.steps or recipe.steps_an_epoch,
+        noisy_sources=tuple(source.lower() for source in arguments.noisy_source),
+        not_chest=tuple(arguments.not_chest),
+        credits=tuple(arguments.credit),
+    )
+    try:
+        from firstread.training import picture_check, pneumonia
+    except ModuleNotFoundError as error:
+        raise SettingsError(f"training needs {error.name}: install the extra 'train'") from error
+    options.out.mkdir(parents=True, exist_ok=True)
+    card = (picture_check.train if options.recipe == "picture-check" else pneumonia.train)(options)
+    print(f"Wrote the model and its card, {card}")

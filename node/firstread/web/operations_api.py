@@ -1,0 +1,124 @@
+"""The API of the admin's page, with metrics and health."""
+
+import time
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+from flask import Blueprint, Response, request
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from sqlalchemy.exc import OperationalError
+
+from firstread import __version__
+from firstread.engine.result import Status
+from firstread.engine.sources import Origin
+from firstread.node.intake import analyse_again
+from firstread.node.node import Node
+from firstread.state.database import storable
+from firstread.state.tables import DeliveryState, deliveries, images, studies, workers
+from firstread.web import drift, status
+from firstread.web.tester import try_rules
+from firstread.web.trail import trail
+
+_WEEK = 7 * 86400
+
+
+def operations_api(node: Node) -> Blueprint:
+    api = Blueprint("operations", __name__)
+    context, database = node.context, node.context.database
+
+    @lru_cache(1)
+    def senders_at(moment: int) -> list[dict[str, Any]]:
+        return drift.senders(database, time.time())
+
+    def senders(fresh_seconds: int) -> list[dict[str, Any]]:
+        return senders_at(int(time.time() // fresh_seconds))
+
+    @api.get("/health")
+    def health() -> tuple[dict[str, Any], int]:
+        try:
+            found = status.health(context)
+        except OperationalError:
+            return {"healthy": False}, 503
+        counts = {"problems": len(found.problems), "warnings": len(found.warnings)}
+        return {"healthy": not found.problems} | counts, 503 if found.problems else 200
+
+    @api.get("/metrics")
+    def metrics() -> Response:
+        found, gauges, model = status.health(context), context.metrics, context.engine.model
+        gauges.healthy.set(not found.problems)
+        gauges.waiting_images.set(found.waiting_images)
+        gauges.drifting.set(sum(bool(sender["drift"]) for sender in senders(300)))
+        for gauge in (gauges.waiting_deliveries, gauges.model):
+            gauge.clear()
+        for name, state in found.destinations.items():
+            gauges.waiting_deliveries.labels(name).set(state["waiting"] + state["failed"])
+        gauges.model.labels(model.name, model.device).set(1)
+        return Response(generate_latest(gauges.registry), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @api.get("/api/identity")
+    def identity() -> dict[str, str]:
+        return {"version": __version__, "database": database.fact("id")}
+
+    @api.get("/api/operations")
+    def operations() -> dict[str, Any]:
+        settings, model = context.settings, context.engine.model
+        return asdict(status.health(context)) | {
+            "version": __version__,
+            "model": model.name,
+            "device": model.device,
+            "why_not_cuda": model.why_not_cuda,
+            "threshold": context.engine.threshold,
+            "shadow": settings.shadow,
+            "workers": [row._asdict() for row in database.rows(sa.select(workers))],
+            "failures": trail(database, _in_trouble(), 50),
+            "skips": status.skips(context, time.time() - _WEEK),
+            "rules": [(rule.name, str(rule.when), rule.action) for rule in settings.rules],
+            "routes": [(each.name, str(each.when), ", ".join(each.to)) for each in settings.routes],
+        }
+
+    @api.get("/api/senders")
+    def by_sender() -> dict[str, Any]:
+        return {"senders": senders(5)}
+
+    @api.get("/api/images")
+    def recent() -> dict[str, Any]:
+        which: sa.ColumnElement[bool] = sa.true()
+        if text := storable(request.args.get("q", "")).strip():
+            named = (studies.c.study_uid == text) | (studies.c.accession == text)
+            keys = (
+                sa.select(studies.c.key)
+                .where(named | (studies.c.patient_id == text))
+                .correlate(None)
+            )
+            which = images.c.study_key.in_(keys) | (images.c.study_key == text)
+            which |= (images.c.sop_uid == text) | (images.c.calling_ae == text)
+        limit = min(max(request.args.get("limit", 25, int), 1), 10_000)
+        return {"images": trail(database, which, limit)}
+
+    @api.post("/api/retry")
+    @api.post("/api/images/<image>/retry")
+    def retry(image: str | None = None) -> dict[str, int]:
+        def chosen(column: sa.Column[str]) -> sa.ColumnElement[bool]:
+            return column == storable(image) if image else sa.true()
+
+        return {
+            "images": analyse_again(context, chosen(images.c.id)),
+            "deliveries": node.courier.retry(chosen(deliveries.c.image_id)),
+        }
+
+    @api.get("/api/try-rules")
+    def tester() -> dict[str, list[str]]:
+        origin = Origin(request.args.get("calling_ae", ""), request.args.get("called_ae", ""))
+        tags, score = request.args.get("tags", ""), request.args.get("score", 0.5, float)
+        return {"lines": try_rules(context.settings, tags, origin, score, context.engine.threshold)}
+
+    return api
+
+
+def _in_trouble() -> sa.ColumnElement[bool]:
+    unfinished = deliveries.c.state.in_([DeliveryState.WAITING, DeliveryState.FAILED])
+    undelivered = sa.select(deliveries.c.image_id).where(unfinished, deliveries.c.error != "")
+    failed = (images.c.status == Status.FAILED) & ~images.c.superseded
+    return failed | images.c.id.in_(undelivered)

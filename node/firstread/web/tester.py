@@ -1,0 +1,55 @@
+"""The rule tester: what would happen to an image with these tags?"""
+
+from pydicom import Dataset
+from pydicom.datadict import dictionary_has_tag, dictionary_VR
+
+from firstread.config.rules import Outcome, choose_rule
+from firstread.config.settings import Settings
+from firstread.dicom.header import Header, tag_path
+from firstread.dicom.identity import Identity
+from firstread.engine.reading import header_verdict
+from firstread.engine.result import Priority, Status
+from firstread.engine.sources import Origin
+
+
+def try_rules(
+    settings: Settings, typed_tags: str, origin: Origin, score: float, threshold: float
+) -> list[str]:
+    try:
+        dataset = _dataset(typed_tags)
+    except ValueError as error:
+        return [str(error)]
+    identity, header = Identity.of(dataset), Header(dataset)
+    rule, lines = choose_rule(settings.rules, header, origin)
+    lines.append(f"rule {rule.name!r} matches")
+    verdict = header_verdict(identity, header, rule, settings.gate)
+    if verdict.refusal:
+        lines.append(f"skipped: {verdict.refusal.reason}")
+        ours = verdict.refusal.ours or verdict.names_our_anatomy
+        status, priority = Status.SKIPPED, Priority.NOT_ANALYSED if ours else None
+    else:
+        threshold = rule.threshold or threshold
+        flagged = score >= threshold
+        status = Status.FLAGGED if flagged else Status.NOT_FLAGGED
+        priority = Priority.HIGH if flagged else Priority.ROUTINE
+        lines.append(f"the gate passes it; a score of {score:g} is {status} at {threshold:.4g}")
+    outcome = Outcome(
+        status, priority, score if status.scored else None, origin.calling_ae, identity.modality
+    )
+    return lines + settings.explain_routes(outcome)
+
+
+def _dataset(typed_tags: str) -> Dataset:
+    """A line is `Keyword=value`. Every value is kept as text, which is how rules read them."""
+    dataset = Dataset()
+    for line in filter(str.strip, typed_tags.splitlines()):
+        name, _, value = line.partition("=")
+        *sequences, last = tag_path(name.strip())
+        holder = dataset
+        for tag in sequences:
+            if tag not in holder or holder[tag].VR != "SQ":
+                holder.add_new(tag, "SQ", [Dataset()])
+            holder = holder[tag].value[0]
+        known = dictionary_VR(last) if dictionary_has_tag(last) else ""
+        holder.add_new(last, known if known in ("AS", "DA") else "LO", value.strip())
+    return dataset
