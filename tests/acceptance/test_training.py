@@ -1,0 +1,208 @@
+"""train, validate, calibrate and score, on a tiny set of chests with drawn opacities.
+
+This tests the machinery. It needs no download, and says nothing of any model's worth.
+"""
+
+import json
+import re
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from firstread.cli import main
+from firstread.models.card import Card, shipped_card
+from firstread.models.model import Model
+from firstread.training import loop
+from firstread.training.export import convolutions
+from firstread.training.imagenet import load_vgg16
+from tests.support.images import SAMPLES, chest, chest_picture, quantised, save
+from tests.support.processes import firstread
+
+torch.set_num_threads(1)  # Beside other tests, threads that wait for each other crawl.
+
+
+@pytest.fixture(scope="module")
+def labels(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("set")
+    chance = np.random.default_rng(0)
+    lines = ["path,label,patient_id,split,view,age,sex,finding,source,boxes"]
+    for number in range(96):
+        picture = chest_picture() ** chance.uniform(0.7, 1.3)
+        x, y = chance.uniform(0.2, 0.26), chance.uniform(0.3, 0.5)
+        if sick := number % 2:
+            blob = cv2.circle(
+                np.zeros_like(picture), (int(256 * x) + 19, int(256 * y) + 19), 22, 0.5, -1
+            )
+            picture = np.clip(picture + cv2.GaussianBlur(blob, (0, 0), 6), 0, 1)
+        name = f"{number}.{('dcm', 'png', 'jpg')[number % 3]}"
+        if name.endswith("dcm"):
+            save(chest(quantised(picture, 12), BitsStored=12), folder, name)
+        else:
+            cv2.imwrite(str(folder / name), quantised(picture))
+        finding, box = ("<b>Opacity|Edema", f"{x} {y} 0.15 0.15") if sick else ("Normal", "")
+        about = f"{('PA', 'AP')[number // 2 % 2]},{20 + number % 70},F,{finding},drawn,{box}"
+        lines.append(f"{name},{sick},{number // 2},{'test' if number < 20 else 'train'},{about}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder / "labels.csv"
+
+
+@pytest.fixture(scope="module")
+def imagenet(tmp_path_factory):
+    """Random weights in VGG16's layout, and just wide enough to be thinned."""
+    widths = [3, 16, 16, 32, 32, 64, 64, 64, 128, 128, 128, 160, 160, 160]
+    torch.manual_seed(0)
+    tensors = {}
+    for layer, inputs, outputs in zip(
+        (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28), widths, widths[1:], strict=False
+    ):
+        tensors[f"features.{layer}.weight"] = (
+            torch.randn(outputs, inputs, 3, 3) * (2 / 9 / inputs) ** 0.5
+        )
+        tensors[f"features.{layer}.bias"] = torch.randn(outputs) / 100
+    save_file(tensors, file := tmp_path_factory.mktemp("imagenet") / "model.safetensors")
+    return file
+
+
+def train(labels, out, *options):
+    return main(
+        [
+            "train",
+            str(labels),
+            "--out",
+            str(out),
+            "--steps",
+            "2",
+            "--epochs",
+            "1",
+            *map(str, options),
+        ]
+    )
+
+
+def test_fine_tune_validate_and_score(labels, tmp_path):
+    assert train(labels, tmp_path, "--start-from", "shipped", "--steps", 8, "--name", "site") == 0
+    card = Card.read(tmp_path / "site.json")
+    assert (
+        sum(card.training.rows.values()) < 76
+        and card.data == Card.read(shipped_card("vgg16-thin")).data
+    )
+
+    (labels.parent / "bad.png").write_text("no picture")
+    with_bad = labels.with_name("with bad.csv")
+    with_bad.write_text(labels.read_text() + "\nbad.png,1,x,test,PA,50,M,,drawn,")
+    firstread("validate", with_bad, "--model", tmp_path / "site.json", "--out", tmp_path)
+    results = json.loads((tmp_path / "validation.json").read_text())
+    overall = results["overall"]
+    assert (
+        overall["count"],
+        results["statuses"]["failed"],
+        sum(overall["confusion"].values()),
+    ) == (21, 1, 21)
+    assert overall["auroc"]["low"] <= overall["auroc"]["value"] == pytest.approx(10 / 11, abs=0.1)
+    assert overall["ppv_at_0.0128"]["value"] <= overall["ppv_at_0.2"]["value"]
+    assert set(results["groups"]["view"]) == {"PA", "AP"}
+    assert (
+        results["reading_list"]["mean_place_triaged"]
+        < results["reading_list"]["mean_place_first_come"]
+    )
+    page = (tmp_path / "validation.html").read_text()
+    assert (
+        page.count("<svg") == 5 and "&lt;b&gt;Opacity" in page and not re.search("src=|href=", page)
+    )
+
+    (tmp_path / "firstread.toml").write_text('model.card = "site.json"')
+    assert (
+        json.loads(firstread("score", "--json", SAMPLES / "RG1_UNCR.dcm", cwd=tmp_path).stdout)[
+            "model"
+        ]
+        == f"site@{card.version}"
+    )
+
+
+def test_a_run_that_is_stopped_resumes_to_the_same_model(
+    labels, imagenet, tmp_path, monkeypatch, capsys
+):
+    options = "--imagenet", imagenet, "--epochs", 2
+    assert train(labels, tmp_path / "whole", *options) == 0
+    save_checkpoint = loop._save
+
+    def save_and_stop(*arguments, **parts):
+        save_checkpoint(*arguments, **parts)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "_save", save_and_stop)
+        assert train(labels, tmp_path / "stopped", *options) == 130
+    assert train(labels, tmp_path / "stopped", *options) == 0
+    assert "after epoch 1" in capsys.readouterr().out
+    whole, stopped = (
+        Card.read(tmp_path / name / "vgg16-thin.json") for name in ("whole", "stopped")
+    )
+    assert (whole.training, whole.threshold) == (stopped.training, stopped.threshold)
+
+
+@pytest.mark.parametrize("recipe", ["vgg16-frozen", "vgg16-finetuned"])
+def test_published_recipes_change_only_what_they_should(labels, imagenet, tmp_path, recipe):
+    assert train(labels, tmp_path, "--recipe", recipe, "--imagenet", imagenet, "--steps", 1) == 0
+    start = load_vgg16(imagenet)
+    trained = convolutions(tmp_path / f"{recipe}.onnx")
+    changed = [
+        not torch.equal(before[0], after[0]) for before, after in zip(start, trained, strict=True)
+    ]
+    assert changed == [False] * 12 + [recipe == "vgg16-finetuned"]
+    assert 0 <= Model(tmp_path / f"{recipe}.json", "cpu").score(chest_picture()) <= 1
+
+
+def test_picture_check_recipe(labels, imagenet, tmp_path):
+    for number in range(12):
+        cv2.imwrite(
+            str(tmp_path / f"{number}.png"),
+            np.random.default_rng(number).integers(0, 256, (64, 64), np.uint8),
+        )
+    assert (
+        train(
+            labels,
+            tmp_path,
+            "--recipe",
+            "picture-check",
+            "--imagenet",
+            imagenet,
+            "--not-chest",
+            tmp_path,
+        )
+        == 0
+    )
+    probabilities = Model(tmp_path / "picture-check.json", "cpu").predict(chest_picture())
+    assert probabilities.shape == (9,) and probabilities.sum() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("command", ["train", "validate"])
+def test_a_single_class_is_refused_before_any_work(labels, tmp_path, capsys, command):
+    one_class = labels.with_name("one class.csv")
+    one_class.write_text("path,label\n0.dcm,0\n2.jpg,0")
+    assert main([command, str(one_class), "--out", str(tmp_path)]) == 2
+    assert "single class (0 positive, 2 negative)" in capsys.readouterr().err
+
+
+def test_calibrate_on_images_and_its_refusal(labels):
+    shown = firstread("calibrate", labels, "--best", "roc").stdout
+    assert "Left out 20 test rows" in shown and re.search(r"\[model]\nthreshold = 0\.\d{4}", shown)
+    assert (
+        "at least 60 positives"
+        in firstread("calibrate", labels, "--sensitivity", 0.95, check=False).stderr
+    )
+
+
+def test_calibrate_on_the_worklists_export(engine, tmp_path):
+    rows = [(1, 0.31 + n / 100) for n in range(40)] + [(0, n / 100) for n in range(40)]
+    lines = [
+        f"1.2.{n},{label},{score:.2f},{engine.model.name}" for n, (label, score) in enumerate(rows)
+    ]
+    (file := tmp_path / "labels.csv").write_text("\n".join(["path,label,score,model", *lines]))
+    assert "threshold = 0.3500" in firstread("calibrate", file).stdout
+    assert "threshold = 0.3100" in firstread("calibrate", file, "--best", "f1").stdout
+    file.write_text(file.read_text() + "\n1.3,1,0.5,older@123")
+    assert "some scores are from older@123" in firstread("calibrate", file, check=False).stderr

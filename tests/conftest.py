@@ -1,0 +1,46 @@
+import tomllib
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from firstread.config.settings import Settings
+from firstread.engine.engine import Engine
+from firstread.engine.sources import BytesSource
+from firstread.isolation.pool import reader_pool
+from tests.support.images import RULES, encoded
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with closing(reader_pool(1)) as readers:
+        yield Engine(Settings.model_validate(tomllib.loads(RULES)), readers)
+
+
+@pytest.fixture(scope="session")
+def engine_with(engine):
+    return lambda text: Engine(Settings.model_validate(tomllib.loads(text)), engine.readers, engine)
+
+
+@pytest.fixture(scope="session")
+def analyse(engine):
+    def analyse(image, engine=engine):
+        return engine.analyse(BytesSource(image if isinstance(image, bytes) else encoded(image)))
+
+    return analyse
+
+
+@pytest.fixture
+def own():
+    """Ends a service with the test."""
+    with ExitStack() as stack:
+        yield stack.enter_context

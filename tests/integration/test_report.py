@@ -1,0 +1,147 @@
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import highdicom
+import pydicom
+import pytest
+from pydicom.sr.codedict import codes
+
+from tests.support.images import (
+    chest,
+    chest_picture,
+    cleared,
+    encoded,
+    flagged,
+    founding_header,
+    quantised,
+    source_of,
+)
+from tests.support.processes import program, require, run
+
+COMPLETE = {
+    "StudyTime": "101500",
+    "StudyID": "7",
+    "AccessionNumber": "A7",
+    "PatientSex": "F",
+    "PatientBirthDate": "19600229",
+}
+NAMES = {
+    "ISO_IR 100": ("Äneas^Rüdiger", "latin-1"),
+    "ISO_IR 144": ("Люксембург^Роза", "iso8859-5"),
+    "ISO_IR 192": ("Wang^XiaoDong=王^小東", "utf-8"),
+    "GB18030": ("Wang^XiaoDong=王^小东乗", "gb18030"),
+    "\\ISO 2022 IR 87": ("Yamada^Tarou=山田^太郎", "iso2022_jp"),
+    "ISO_IR 999": ("Müller", "utf-8"),
+    None: ("Müller", "latin-1"),
+}
+
+
+def parsed(document):
+    return pydicom.dcmread(io.BytesIO(document))
+
+
+@pytest.fixture(scope="module")
+def every_kind(analyse, tmp_path_factory):
+    reports = {
+        "flagged": analyse(flagged(**COMPLETE)).report,
+        "not_flagged": analyse(cleared(**COMPLETE)).report,
+        "founding": analyse(founding_header()).report,
+        "with_notes": analyse(chest(quantised(1 - chest_picture().T))).report,
+        "invalid_source": analyse(
+            chest(
+                PatientSex="U",
+                PatientBirthDate="00000000",
+                StudyDate="1995.07.20",
+                StudyTime="11:22:07",
+            )
+        ).report,
+        "utf8": analyse(chest(SpecificCharacterSet="ISO_IR 192", PatientName="王^小東")).report,
+        "replacing": replace(analyse(flagged()).report, replaces="2.25.1234"),
+    }
+    folder = tmp_path_factory.mktemp("reports")
+    for name, report in reports.items():
+        (folder / f"{name}.dcm").write_bytes(report.encode())
+        (folder / f"{name}.text.dcm").write_bytes(report.encode_companion())
+    return sorted(folder.iterdir())
+
+
+def test_dsrdump_and_dciodvfy_find_no_error(every_kind):
+    for file in every_kind:
+        dump = run(program("dsrdump"), file)
+        assert "not for diagnosis" in run(program("dsrdump"), "+Pl", file).stdout
+        assert not [line for line in dump.stderr.splitlines() if line.startswith(("E:", "F:"))]
+        checked = run(program("dciodvfy"), file, check=False).stderr
+        assert "SR" in checked and "Error" not in checked, f"{file.name}\n{checked}"
+
+
+def test_pixelmed_finds_no_error(every_kind):
+    jar = Path("/usr/share/java/pixelmed.jar")
+    require(jar.exists(), "libpixelmed-java")
+    limits = [f"-Djdk.xml.xpath{name}Limit=0" for name in ("ExprOp", "ExprGrp", "TotalOp")]
+    # One JVM for all the files, since it takes many seconds to compile the templates.
+    driver = Path(__file__).parents[1] / "support/ValidateReports.java"
+    output = run(
+        program("java"), *limits, "-XX:TieredStopAtLevel=1", "-cp", jar, driver, *every_kind
+    ).stdout
+    assert output.count("Found Root Template TID_1500") == len(every_kind) // 2, output
+    assert output.count("IOD validation complete") == len(every_kind)
+    assert "Error" not in output, output
+
+
+def test_highdicom_reads_the_result(analyse):
+    image = flagged()
+    analysis = analyse(image)
+    report = highdicom.sr.Comprehensive3DSR.from_dataset(parsed(analysis.report.encode()))
+    (group,) = report.content.get_image_measurement_groups()
+    (score,) = group.get_measurements(codes.DCM.CertaintyOfFinding)
+    assert score.value == pytest.approx(100 * analysis.result.score)
+    assert group.finding_type.value == "233604007"
+    assert [each.value.value for each in group.get_qualitative_evaluations()] == ["FLAGGED"]
+    assert (
+        group.source_images[0].referenced_sop_instance_uid
+        == source_of(report)
+        == image.SOPInstanceUID
+    )
+    assert (report.VerificationFlag, report.RequestedProcedurePriority) == ("UNVERIFIED", "HIGH")
+    assert "HIGH" in report.SeriesDescription
+
+
+def test_an_unflagged_report_sets_no_priority_and_never_says_normal(analyse):
+    report = analyse(cleared()).report
+    assert "RequestedProcedurePriority" not in parsed(report.encode())
+    assert "HIGH" not in parsed(report.encode()).SeriesDescription
+    assert b"normal" not in (report.encode() + report.encode_companion()).lower()
+
+
+@pytest.mark.parametrize("character_set", NAMES, ids=str)
+def test_names_and_ids_keep_their_bytes(analyse, character_set):
+    name = NAMES[character_set][0].encode(NAMES[character_set][1]).ljust(40)
+    data = encoded(
+        chest(SpecificCharacterSet=character_set, PatientName="x" * 40, PatientID="y" * 40)
+    )
+    data = data.replace(b"x" * 40, name).replace(b"y" * 40, name)
+    source, report = parsed(data), parsed(analyse(data).report.encode())
+    assert report.get_item("PatientName").value == report.get_item("PatientID").value == name
+    assert report.get("SpecificCharacterSet") == source.get("SpecificCharacterSet")
+
+
+def test_invalid_values_are_left_empty_but_ids_stay_exact(analyse):
+    image = chest(
+        PatientSex="U", PatientBirthDate="19990231", PatientID="x" * 80, StudyInstanceUID="1.02.x"
+    )
+    report = parsed(analyse(image).report.encode())
+    assert (report.PatientSex, report.PatientBirthDate) == ("", "")
+    assert (report.PatientID, report.StudyInstanceUID) == ("x" * 80, "1.02.x")
+
+
+def test_the_uid_follows_what_decides_the_content(analyse):
+    same = {"SOPInstanceUID": "1.1", "SeriesInstanceUID": "1.2", "StudyInstanceUID": "1.3"}
+    assert analyse(chest(**same)).report.uid == analyse(chest(**same)).report.uid
+    others = [
+        chest(**same),
+        flagged(**same),
+        chest(**same, PatientID="other"),
+        chest(quantised(chest_picture() ** 2), **same),
+    ]
+    assert len({analyse(image).report.uid for image in others}) == len(others)
