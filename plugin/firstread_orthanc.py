@@ -186,7 +186,7 @@ def _serve_page(output: orthanc.RestOutput, uri: str, **request: Any) -> None:
 
 def on_change(change_type: int, level: int, resource: str) -> None:
     if change_type == orthanc.ChangeType.NEW_INSTANCE:
-        _node.tell("new")
+        _node.tell(f"new {resource}")
     elif change_type == orthanc.ChangeType.DELETED:
         if level in (orthanc.ResourceType.INSTANCE, orthanc.ResourceType.STUDY):
             _node.tell(f"deleted {resource}")

@@ -50,6 +50,13 @@ def labels(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def few(labels):
+    header, *rows = labels.read_text().splitlines()
+    labels.with_name("few.csv").write_text("\n".join([header, *rows[-6:]]))
+    return labels.with_name("few.csv")
+
+
+@pytest.fixture(scope="module")
 def imagenet(tmp_path_factory):
     """Random weights in VGG16's layout, and just wide enough to be thinned."""
     widths = [3, 16, 16, 32, 32, 64, 64, 64, 128, 128, 128, 160, 160, 160]
@@ -123,10 +130,10 @@ def test_fine_tune_validate_and_score(labels, tmp_path):
 
 
 def test_a_run_that_is_stopped_resumes_to_the_same_model(
-    labels, imagenet, tmp_path, monkeypatch, capsys
+    few, imagenet, tmp_path, monkeypatch, capsys
 ):
     options = "--imagenet", imagenet, "--epochs", 2
-    assert train(labels, tmp_path / "whole", *options) == 0
+    assert train(few, tmp_path / "whole", *options) == 0
     save_checkpoint = loop._save
 
     def save_and_stop(*arguments, **parts):
@@ -135,8 +142,8 @@ def test_a_run_that_is_stopped_resumes_to_the_same_model(
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "_save", save_and_stop)
-        assert train(labels, tmp_path / "stopped", *options) == 130
-    assert train(labels, tmp_path / "stopped", *options) == 0
+        assert train(few, tmp_path / "stopped", *options) == 130
+    assert train(few, tmp_path / "stopped", *options) == 0
     assert "after epoch 1" in capsys.readouterr().out
     whole, stopped = (
         Card.read(tmp_path / name / "vgg16-thin.json") for name in ("whole", "stopped")
@@ -145,8 +152,8 @@ def test_a_run_that_is_stopped_resumes_to_the_same_model(
 
 
 @pytest.mark.parametrize("recipe", ["vgg16-frozen", "vgg16-finetuned"])
-def test_published_recipes_change_only_what_they_should(labels, imagenet, tmp_path, recipe):
-    assert train(labels, tmp_path, "--recipe", recipe, "--imagenet", imagenet, "--steps", 1) == 0
+def test_published_recipes_change_only_what_they_should(few, imagenet, tmp_path, recipe):
+    assert train(few, tmp_path, "--recipe", recipe, "--imagenet", imagenet, "--steps", 1) == 0
     start = load_vgg16(imagenet)
     trained = convolutions(tmp_path / f"{recipe}.onnx")
     changed = [
@@ -156,7 +163,7 @@ def test_published_recipes_change_only_what_they_should(labels, imagenet, tmp_pa
     assert 0 <= Model(tmp_path / f"{recipe}.json", "cpu").score(chest_picture()) <= 1
 
 
-def test_picture_check_recipe(labels, imagenet, tmp_path):
+def test_picture_check_recipe(few, imagenet, tmp_path):
     for number in range(12):
         cv2.imwrite(
             str(tmp_path / f"{number}.png"),
@@ -164,7 +171,7 @@ def test_picture_check_recipe(labels, imagenet, tmp_path):
         )
     assert (
         train(
-            labels,
+            few,
             tmp_path,
             "--recipe",
             "picture-check",

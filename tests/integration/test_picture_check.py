@@ -42,6 +42,8 @@ def test_a_silent_header_is_decided_by_the_picture(analyse):
     assert analyse(chest(**silent)).result.status.scored
     leg = analyse(chest(pydicom.dcmread(SAMPLES / "RG3_UNCR.dcm").pixel_array, **silent)).result
     assert (leg.status, leg.ours) == (Status.SKIPPED, False)
+    infant = analyse(chest(**silent, PatientAge="003M")).result
+    assert (infant.status, infant.cause, infant.ours) == (Status.SKIPPED, "age", True)
 
 
 def test_a_chest_with_something_drawn_in_colour_is_skipped(analyse):

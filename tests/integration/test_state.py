@@ -34,7 +34,10 @@ def test_a_newer_format_is_refused(database):
         database.migrate()
 
 
-def test_retention_spares_what_a_file_or_a_delivery_still_needs(database):
+def test_retention_spares_what_a_file_or_a_delivery_still_needs(database, tmp_path):
+    spool = Spool(SimpleNamespace(path=tmp_path, scratch=tmp_path))
+    (spool.images / "file").touch()
+
     def record(name, days, location=None):
         moment = time.time() - days * 86400
         row = {
@@ -59,6 +62,7 @@ def test_retention_spares_what_a_file_or_a_delivery_still_needs(database):
     for name, *more in (
         ("recent", 179),
         ("old", 181),
+        ("removed", 181, "gone"),
         ("spooled", 181, "file"),
         ("undelivered", 181),
     ):
@@ -73,9 +77,7 @@ def test_retention_spares_what_a_file_or_a_delivery_still_needs(database):
     database.change(
         deliveries.insert().values(**delivery, state="waiting", attempts=0, error="", created_at=0)
     )
-    apply_retention(
-        SimpleNamespace(database=database, settings=Settings(), door=object.__new__(Spool))
-    )
+    apply_retention(SimpleNamespace(database=database, settings=Settings(), door=spool))
     for column in (images.c.id, studies.c.key):
         assert {row[0] for row in database.rows(sa.select(column))} == {
             "recent",

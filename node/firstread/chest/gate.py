@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pydicom import uid
 
 from firstread.chest import vocabulary
+from firstread.chest.vocabulary import View
 from firstread.dicom.header import Header, age_in_years
 from firstread.engine.result import Refusal, Verdict
 
@@ -24,10 +25,9 @@ _CAPTURES = {
     uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
     uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
 }
-_ANNOTATED = re.compile(
-    r"\b(AI|CAD|CADE|HEAT ?MAP|OVERLAYS?|ANNOTAT\w+|RESULTS?|FINDINGS|SCREEN ?(SAVE|SHOT|CAPTURE)"
-    r"|BONE (SUPPRESS\w+|IMAGE|ONLY)|SUBTRACTION|REPORT)\b"
-)
+_ALTERED = r"AI|CAD|CADE|HEAT ?MAP|SCREEN ?(SAVE|SHOT|CAPTURE)|BONE (SUPPRESS\w+|IMAGE|ONLY)"
+# Devices use these words of ordinary radiographs too, so they count only in a capture.
+_CAPTURED = _ALTERED + r"|OVERLAYS?|ANNOTAT\w+|RESULTS?|FINDINGS|REPORT"
 _UNCOMPRESSED_PREDECESSOR, _FOR_PROCESSING_PREDECESSOR = "121320", "121358"
 _OLDEST_POSSIBLE = 120
 _PLACEHOLDER_BIRTH_DATES = {datetime.date(1900, 1, 1), datetime.date(1901, 1, 1)}
@@ -53,10 +53,10 @@ def gate(header: Header, settings: "GateSettings") -> Verdict:
     chest = _body_part(header, settings.body_parts)
     if isinstance(chest, Refusal):
         return Verdict(chest)
-    if refusal := _annotated_capture(header):
-        return Verdict(refusal)
-    refusal = _for_processing(header) or _view(header) or _age(header)
-    return Verdict(refusal, names_our_anatomy=chest)
+    refusal = _annotated_capture(header) or _for_processing(header) or _view(header)
+    if refusal or chest:
+        return Verdict(refusal or _age(header), names_our_anatomy=chest)
+    return Verdict(None, if_ours=_age(header))
 
 
 def _is(header: Header, name: str) -> str:
@@ -107,14 +107,16 @@ def _body_part(header: Header, local_names: tuple[str, ...]) -> Refusal | bool:
 
 
 def _annotated_capture(header: Header) -> Refusal | None:
-    capture = header.text("SOPClassUID") in _CAPTURES
+    film = header.code("ConversionType") == "DF"
+    capture = header.text("SOPClassUID") in _CAPTURES and not film
+    telling = re.compile(rf"\b({_CAPTURED if capture else _ALTERED})\b")
     image_type = header.code("ImageType")
     evidence = []
     if capture or "DERIVED" in image_type:
         evidence += [
             name
             for name in ("ImageType", "SeriesDescription", "DerivationDescription")
-            if _ANNOTATED.search(" ".join(vocabulary.words(header.text(name))))
+            if telling.search(" ".join(vocabulary.words(header.text(name))))
         ]
     if capture:
         purposes = header.texts("SourceImageSequence.PurposeOfReferenceCodeSequence.CodeValue")
@@ -151,14 +153,14 @@ def _view(header: Header) -> Refusal | None:
     directions = {direction[:1] for direction in header.code("PatientOrientation").split("\\")}
     if directions & {"A", "P"} and directions & {"H", "F"}:
         return Refusal("another view", f"{_is(header, 'PatientOrientation')}: a lateral view")
-    coded = vocabulary.FRONTAL_CODES.intersection(header.texts("ViewCodeSequence.CodeValue"))
-    views = {"ViewPosition": vocabulary.is_frontal(header.text("ViewPosition"))}
-    meaning = "ViewCodeSequence.CodeMeaning"
-    views[meaning] = True if coded else vocabulary.is_frontal(header.text(meaning))
-    if not any(views.values()):
-        views["PatientPosition"] = vocabulary.is_frontal(header.text("PatientPosition"))
-    for name, frontal in views.items():
-        if frontal is False:
+    names = "ViewPosition", "ViewCodeSequence.CodeMeaning", "PatientPosition"
+    views = {name: vocabulary.view(header.text(name)) for name in names}
+    if vocabulary.FRONTAL_CODES.intersection(header.texts("ViewCodeSequence.CodeValue")):
+        views[names[1]] = View.FRONTAL
+    # A word that we do not know counts against the image only if no tag says that it is frontal.
+    against = [View.OTHER] if View.FRONTAL in views.values() else [View.OTHER, View.UNKNOWN]
+    for name, view in views.items():
+        if view in against:
             return Refusal("another view", f"{_is(header, name)}, not PA or AP")
     return None
 

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
+from enum import Enum, auto
 
 _CHEST = re.compile(
-    r"CHEST.*|CXR|THORAX.*|TH?ORA(X|CE|KS)|LUNGS?|LUNGEN?|LUNGOR|LONGEN|PULM.*|POUMONS?"
+    r"(PORT(ABLE)?|PA|AP|PED)?CHEST.*|P?CXR|THORAX.*|TH?ORA(X|CE|KS)|LUNGS?|LUNGEN?|LUNGOR|LONGEN|PULM.*|POUMONS?"
     r"|POLMON[EI]|BRUSTKORB|BORSTKAS|POITRINE|PECHO|KLATKA|KLP|PLUCA|HRUDNIK|PLICE|MELLKAS|GOGUS"
     r"|AKCIGER|KEUHKOT?|ОГК|ГРУДН.*|ЛЕГКИЕ|ΘΩΡΑΚ.*|胸部.*|胸片|肺部?|흉부"
 )
@@ -12,16 +13,27 @@ _ANOTHER_PART = re.compile(
     r"RIBS?|RIBCAGE|CAGE|[CT]?SPINE|VERTEBRA.*|WALL|STERNUM|CLAVICLE|SHOULDER|ОТДЕЛ.*|CHESTWALL"
 )
 _FRONTAL = re.compile(
-    r"(CHEST|THORAX)?(PA|AP)(ERECT|SUPINE|PORT.*)?|FRONTAL|POSTEROANTERIOR|ANTEROPOSTERIOR|正面"
+    r"(CHEST|THORAX)?(PA|AP)((SEMI)?ERECT|SUPINE|SITTING|UPRIGHT|CHEST|PORT.*)?|FRONTAL|POSTEROANTERIOR|ANTEROPOSTERIOR|正面"
 )
-_LATERAL = re.compile(r"LL|RL|[LR]?LAT(ERAL)?|側面")
+_LATERAL = re.compile(r"LL|RL|[LR]?LAT(ERAL.*)?|SEITLICH|PROFIL|側面")
 _SLANTED = re.compile(r"[LR]LD|[LR][LAP]O|OBL.*|DECUB.*|AXIAL|LORDOTIC")
-_SAYS_NOTHING = re.compile(r"UNKNOWN|UNSPECIFIED|UNDEFINED|OTHER|NONE|NULL|N ?A|")
-_POSTURE = re.compile(r"ERECT|UPRIGHT|SEMI|SUPINE|PRONE|STANDING|SITTING|PORTABLE|MOBILE|BEDSIDE")
+_SAYS_NOTHING = re.compile(r"UNKNOWN|DEFAULT|GENERAL|UNSPECIFIED|UNDEFINED|OTHER|NONE|NULL|N ?A|")
+_POSTURE = re.compile(
+    r"(SEMI)?(ERECT|UPRIGHT|SUPINE|RECUMBENT)|SEMI|PRONE|STANDING|SITTING|PORT(ABLE)?|MOBILE"
+    r"|BEDSIDE|STANDARD"
+)
 _PATIENT_POSITION = re.compile(r"[HFLRAP]F(P|S|DR|DL|V|I)")
 
 CHEST_CODES = {"51185008", "T-D3000", "816094009", "43799004", "39607008", "T-28000"}
 FRONTAL_CODES = {"272479007", "R-10214", "399348003", "R-10206", "399033003", "R-10202"}
+
+
+class View(Enum):
+    FRONTAL = auto()
+    OTHER = auto()
+    SILENT = auto()
+    """A posture alone, or an order such as `PA and LAT`."""
+    UNKNOWN = auto()
 
 
 def words(text: str) -> list[str]:
@@ -45,19 +57,18 @@ def names_chest(text: str, local_names: tuple[str, ...]) -> bool:
     return _has(_CHEST, found) and not _has(_ANOTHER_PART, found)
 
 
-def is_frontal(view: str) -> bool | None:
-    """None if the text does not tell: a posture alone, or an order such as `PA and LAT`."""
-    found = words(view)
+def view(text: str) -> View:
+    found = words(text)
     if _has(_SLANTED, found):
-        return False
+        return View.OTHER
     if _has(_FRONTAL, found):
-        return None if _has(_LATERAL, found) else True
-    if says_nothing(view) or all(
-        _POSTURE.fullmatch(word) or _PATIENT_POSITION.fullmatch(word) or _CHEST.fullmatch(word)
-        for word in found
-    ):
-        return None
-    return False
+        return View.SILENT if _has(_LATERAL, found) else View.FRONTAL
+    if _has(_LATERAL, found):
+        return View.OTHER
+    harmless = all(
+        any(p.fullmatch(word) for p in (_POSTURE, _PATIENT_POSITION, _CHEST)) for word in found
+    )
+    return View.SILENT if harmless or says_nothing(text) else View.UNKNOWN
 
 
 def _has(pattern: re.Pattern[str], found: list[str]) -> bool:

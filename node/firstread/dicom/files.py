@@ -48,6 +48,12 @@ def parse(data: Buffer, size_limit: int) -> DicomFile:
         raise ImageError(f"the file is cut short or damaged ({type(error).__name__})") from error
 
 
+def digest(data: Buffer) -> str:
+    """Tells copies of an object apart. It leaves out the file meta, which each receiver writes."""
+    data_set = memoryview(data)[144 + int.from_bytes(data[140:144], "little") :]
+    return f"{len(data_set)}-{zlib.crc32(data_set):08x}"
+
+
 def _parse(data: Buffer, size_limit: int) -> DicomFile:
     stream = _open(data)
     meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)

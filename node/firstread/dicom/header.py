@@ -3,19 +3,22 @@
 import datetime
 import math
 import re
+from functools import lru_cache
 from typing import Any
 
 from pydicom import DataElement, Dataset
 from pydicom.datadict import keyword_dict
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
+from pydicom.tag import BaseTag
 
 from firstread.schema import nearest
 
 _YEARS_A_UNIT = {"": 1, "Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 
-def tag_path(name: str) -> list[int]:
+@lru_cache(1024)
+def tag_path(name: str) -> tuple[BaseTag, ...]:
     """A keyword or `gggg,eeee`. Dots lead into sequences: `ViewCodeSequence.CodeValue`."""
     tags = []
     for part in name.split("."):
@@ -23,7 +26,7 @@ def tag_path(name: str) -> list[int]:
         if not number and (not part or part not in keyword_dict):
             raise ValueError(f"unknown tag {part!r}; {nearest(part, list(keyword_dict))}")
         tags.append(int(number[1] + number[2], 16) if number else keyword_dict[part])
-    return tags
+    return tuple(map(BaseTag, tags))
 
 
 def age_in_years(text: str) -> float | None:
@@ -92,7 +95,7 @@ class Header:
         return _get(datasets, last)
 
 
-def _get(datasets: list[Dataset], tag: int) -> list[DataElement]:
+def _get(datasets: list[Dataset], tag: BaseTag) -> list[DataElement]:
     elements = []
     for dataset in datasets:
         try:

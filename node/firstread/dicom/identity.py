@@ -63,7 +63,9 @@ class Identity:
         header = Header(dataset)
         born, studied = header.date("PatientBirthDate"), header.date("StudyDate")
         time = header.text("StudyTime").replace(":", "")
-        urgency = {header.code(name) for name in _ORDER_PRIORITY} & _URGENT
+        urgency = {
+            text.upper() for name in _ORDER_PRIORITY for text in header.texts(name)
+        } & _URGENT
         return cls(
             exact=exact,
             patient_name=header.text("PatientName"),

@@ -56,8 +56,7 @@ def receive_whole_pdus(event: Event) -> None:
             while filled < size and (count := connection.recv_into(view[filled:])):
                 filled += count
         # A sender that waits for our ACK before its last small packet would wait 40 ms.
-        if hasattr(socket, "TCP_QUICKACK"):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         return data if filled == size else data[:filled]
 
     transport.recv = receive  # type: ignore[method-assign, assignment]

@@ -4,7 +4,6 @@ import os
 import re
 import time
 import uuid
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,6 @@ from firstread.state.folder import StateFolder, sync_folder, write_durably
 
 _LOCATION = re.compile(r"\d+-[0-9a-f]{8}\.dcm")
 _PREAMBLE = 128
-_GROUP_LENGTH = slice(140, 144)
 
 
 class Spool:
@@ -57,22 +55,9 @@ class Spool:
 
     @contextmanager
     def file(self, location: str) -> Iterator[Path]:
-        if not (self.images / location).exists():
+        if not (self.images / location).is_file():
             raise GoneError("the file is no longer in the spool")
         yield self.images / location
-
-    def digest(self, location: str) -> str | None:
-        """Of the data set alone, since the preamble differs by sender."""
-        try:
-            with (self.images / location).open("rb") as file:
-                start = file.read(_GROUP_LENGTH.stop)
-                file.seek(int.from_bytes(start[_GROUP_LENGTH], "little"), os.SEEK_CUR)
-                size = checksum = 0
-                while block := file.read(1 << 20):
-                    size, checksum = size + len(block), zlib.crc32(block, checksum)
-        except FileNotFoundError:
-            return None
-        return f"{size}-{checksum:08x}"
 
     def publishes(self, report_is_routed: bool) -> bool:
         return not report_is_routed

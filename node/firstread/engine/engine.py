@@ -71,7 +71,12 @@ class Engine:
     def analyse(self, source: Source, origin: Origin | None = None) -> Analysis:
         settings = self.settings
         request = Request(
-            source, origin or Origin(), settings.rules, settings.gate, settings.limits
+            source,
+            origin or Origin(),
+            settings.rules,
+            settings.gate,
+            settings.limits,
+            wants_digest=bool(settings.destinations),
         )
         analysis = self._judge(self._read(request))
         result = replace(analysis.result, device=self.model.device, rule=analysis.reading.rule.name)
@@ -113,6 +118,8 @@ class Engine:
             except ModelError as error:
                 reading = reading.failed("model", str(error))
             else:
+                if reading.if_ours and not isinstance(outcome, Refusal):
+                    outcome = replace(reading.if_ours, ours=True)
                 if not isinstance(outcome, Refusal):
                     return Analysis(self._result(outcome, reading), reading, outcome.picture)
                 reading = reading.skipped(outcome)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from firstread.config.rules import DEFAULT_RULE, Rule, choose_rule
 from firstread.config.settings import GateSettings, Limits
-from firstread.dicom.files import Buffer, DicomFile, parse
+from firstread.dicom.files import Buffer, DicomFile, digest, parse
 from firstread.dicom.header import Header
 from firstread.dicom.identity import Identity
 from firstread.dicom.report import is_ours
@@ -24,6 +24,7 @@ class Request:
     rules: tuple[Rule, ...]
     gate: GateSettings
     limits: Limits
+    wants_digest: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Reading:
     picture: Picture | None = None
     notes: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()
+    digest: str | None = None
+    if_ours: Refusal | None = None
 
     def failed(self, cause: str, reason: str, ours: bool = True) -> "Reading":
         return replace(self, result=Result(Status.FAILED, reason, cause, ours))
@@ -53,8 +56,10 @@ def read_in_stages(request: Request) -> Iterator[Reading]:
     reading = Reading()
     try:
         data, size = request.source.read(request.limits.file_megabytes << 20)
+        reading = Reading(digest=digest(data) if request.wants_digest else None)
         yield reading
-        reading, file, header = _read_header(data, size, request)
+        of_header, file, header = _read_header(data, size, request)
+        reading = replace(of_header, digest=reading.digest)
         yield reading
         if reading.result is None:
             yield _read_pixels(reading, file, header, request.limits)
@@ -84,7 +89,9 @@ def _read_header(data: Buffer, size: int, request: Request) -> tuple[Reading, Di
         reading = reading.failed("no UID", f"{problem}, so no report can refer to the image")
     else:
         part = "names a chest" if verdict.names_our_anatomy else "is silent on the body part"
-        reading = replace(reading, steps=(f"gate: passed; the header {part}",))
+        reading = replace(
+            reading, if_ours=verdict.if_ours, steps=(f"gate: passed; the header {part}",)
+        )
     return reading, file, header
 
 

@@ -42,6 +42,8 @@ class Verdict:
 
     refusal: Refusal | None
     names_our_anatomy: bool = False
+    if_ours: Refusal | None = None
+    """A refusal that waits for the picture, which tells whether the study gets a priority."""
 
 
 @dataclass(frozen=True)

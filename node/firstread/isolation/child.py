@@ -32,8 +32,8 @@ def _limit_memory(size: int) -> None:
 
 
 def _die_with_the_parent() -> None:
-    """Its end of our standard input closes when it dies. SIGIO then ends even a hung codec."""
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    """Its end of our standard input closes when it dies. The kernel then kills us, hung or not."""
+    fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
 

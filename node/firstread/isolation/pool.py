@@ -34,8 +34,7 @@ class ChildTimedOutError(FirstReadError):
 
 
 def default_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(cores or 1, 4)
+    return min(len(os.sched_getaffinity(0)), 4)
 
 
 class Pool:

@@ -3,6 +3,7 @@
 import datetime
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from firstread.config.rules import Outcome
 from firstread.config.settings import Settings
+from firstread.dicom.identity import Identity
 from firstread.dicom.report import Report
 from firstread.engine.engine import Analysis
 from firstread.engine.reading import Reading
@@ -23,8 +25,8 @@ from firstread.node.context import Context
 from firstread.node.delivery import Courier
 from firstread.node.patience import PASSING, patiently
 from firstread.state.database import Row, put, storable
-from firstread.state.studies import forget_images, study_of, update_study
-from firstread.state.tables import images, reports, thumbnails
+from firstread.state.studies import News, forget_images, study_of, update_study
+from firstread.state.tables import Purpose, images, reports, thumbnails
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +34,18 @@ _SAME_PICTURE_TOLERANCE = 0.02
 _THUMBNAIL_SIDE = 160
 _IMAGE = sa.select(images).where(images.c.id == sa.bindparam("image"))
 _UPDATE = images.update().where(images.c.id == sa.bindparam("image"))
-_SAME_OBJECT = (images.c.study_key == sa.bindparam("key")) & (
-    images.c.sop_uid == sa.bindparam("uid")
-)
+
+
+def _same_object(table: sa.Table) -> list[sa.ColumnElement[bool]]:
+    return [table.c[name] == sa.bindparam(name) for name in ("study_key", "series_uid", "sop_uid")]
+
+
 _OTHER_COPIES = sa.select(images.c.id, images.c.status, images.c.received_at).where(
-    _SAME_OBJECT, ~images.c.superseded, images.c.id != sa.bindparam("image")
+    *_same_object(images), ~images.c.superseded, images.c.id != sa.bindparam("image")
 )
 _LATEST_REPORT = (
     sa.select(reports.c.uid, reports.c.basis, reports.c.status, reports.c.score)
-    .where(reports.c.study_key == sa.bindparam("key"), reports.c.sop_uid == sa.bindparam("uid"))
+    .where(*_same_object(reports))
     .order_by(reports.c.created_at.desc())
     .limit(1)
 )
@@ -79,66 +84,76 @@ def _analyse(context: Context, image_id: str) -> None:
 
 def _record(context: Context, settings: Settings, image: Row, analysis: Analysis) -> None:
     result, identity = analysis.result, analysis.reading.identity
-    key = image.study_key or (identity.study_key if identity and identity.study_uid else image.id)
-    values: dict[str, Any] = asdict(result) | {
-        "image": image.id,
-        "reason": storable(result.reason, 1000),
-        "study_key": key,
-        "sop_uid": storable(identity.sop_uid if identity else "") or image.sop_uid or image.id,
-        "modality": storable(identity.modality, 16) if identity else image.modality,
-        "digest": context.door.digest(image.location) if settings.destinations else None,
-        "shadow": settings.shadow,
-    }
+    place = _place(image, identity)
+    key, this = place["study_key"], {"image": image.id}
+    modality = storable(identity.modality, 16) if identity else image.modality or ""
+    values: dict[str, Any] = asdict(result) | place | this
+    values |= {"reason": storable(result.reason, 1000), "modality": modality}
+    values |= {"digest": analysis.reading.digest, "shadow": settings.shadow}
     report = None if settings.shadow else analysis.report
     documents = _documents(report, settings) if report else {}
     jpeg = _thumbnail(analysis.picture) if analysis.picture is not None and result.ours else None
-    same = {"key": key, "uid": values["sop_uid"], "image": image.id}
     with context.database.writing(key) as connection:
-        current = connection.execute(_IMAGE, same).first()
+        current = connection.execute(_IMAGE, this).first()
         if current is None or current.finished_at is not None:
             return
-        if report:
-            values["report_uid"] = _keep_report(connection, report, documents, same, settings)
-        values["superseded"] = _supersede(connection, image, result, same)
-        connection.execute(_UPDATE, values | {"finished_at": time.time()})
+        others = connection.execute(_OTHER_COPIES, place | this).all()
+        counts = _supersede(connection, image, result, others)
+        if report and counts:
+            values["report_uid"] = _keep_report(connection, report, documents, place, settings)
+        connection.execute(_UPDATE, values | {"superseded": not counts, "finished_at": time.time()})
         if jpeg:
             put(connection, thumbnails, image_id=image.id, jpeg=jpeg)
         before = study_of(connection, key)
-        priority = update_study(connection, key, identity if result.ours else None)
-        outcome = Outcome(
-            result.status, priority, result.score, image.calling_ae, values["modality"] or ""
+        is_new = result.ours and not others and image.purpose == Purpose.LIVE
+        priority = update_study(
+            connection,
+            key,
+            identity if result.ours and counts else None,
+            News(image.received_at, is_new, settings.pages.unread_hours),
         )
-        finished = connection.execute(_IMAGE, same).one()
+        outcome = Outcome(result.status, priority, result.score, image.calling_ae, modality)
         changed = priority != (before.priority if before else None)
+        finished = connection.execute(_IMAGE, this).one()
         queues = routing.plan(connection, context, settings, finished, outcome, changed)
     context.runner.wake(queues)
     context.metrics.observe(result, time.time() - image.received_at, image.purpose)
-    log.debug(
-        "Image %s: %s %s (%s)", image.id, result.status, result.cause or result.score, result.device
-    )
+    what = result.cause or result.score
+    log.debug("Image %s: %s, %s, on %s", image.id, result.status, what, result.device)
 
 
-def _supersede(connection: sa.Connection, image: Row, result: Result, same: dict[str, str]) -> bool:
+def _place(image: Row, identity: Identity | None) -> dict[str, str]:
+    """An image whose header cannot be read is a study of its own."""
+    study = identity.study_key if identity and identity.study_uid else image.id
+    return {
+        "study_key": image.study_key or study,
+        "series_uid": storable(identity.series_uid) if identity else "",
+        "sop_uid": storable(identity.sop_uid if identity else "") or image.sop_uid or image.id,
+    }
+
+
+def _supersede(
+    connection: sa.Connection, image: Row, result: Result, others: Sequence[Row]
+) -> bool:
     """Of several copies of an object, one counts: the newest, or else the one that was scored."""
-    others = connection.execute(_OTHER_COPIES, same).all()
     rank = result.status.scored, image.received_at
     if any((Status(other.status).scored, other.received_at) > rank for other in others):
-        return True
+        return False
     for other in others:
         connection.execute(_UPDATE, {"image": other.id, "superseded": True})
-    return False
+    return True
 
 
 def _keep_report(
     connection: sa.Connection,
     report: Report,
     documents: dict[str, bytes | None],
-    same: dict[str, str],
+    place: dict[str, str],
     settings: Settings,
 ) -> str:
     """The same image gets the same report, in any encoding. Another result replaces it."""
     result = report.result
-    earlier = connection.execute(_LATEST_REPORT, same).first()
+    earlier = connection.execute(_LATEST_REPORT, place).first()
     if earlier:
         close = abs(earlier.score - result.score) <= _SAME_PICTURE_TOLERANCE
         if close and (earlier.basis, earlier.status) == (report.basis, result.status):
@@ -146,8 +161,7 @@ def _keep_report(
         report = replace(report, replaces=earlier.uid)
         documents = _documents(report, settings)
     facts = {"basis": report.basis, "status": result.status, "score": result.score}
-    where = {"study_key": same["key"], "sop_uid": same["uid"], "created_at": time.time()}
-    put(connection, reports, uid=report.uid, **facts, **where, **documents)
+    put(connection, reports, uid=report.uid, created_at=time.time(), **facts, **place, **documents)
     return report.uid
 
 

@@ -63,7 +63,9 @@ def _search(context: Context, backfill: Backfill, first: date, last: date) -> No
     purpose = Purpose.BACKFILL_AND_NOTIFY if backfill.notify else Purpose.BACKFILL
     for study in found:
         published = images.c.report_uid.is_not(None) & (images.c.model == context.engine.model.name)
-        done = sa.select(images.c.location).where(images.c.study_key == study, published)
+        done = sa.select(images.c.location).where(
+            images.c.study_key == study, published | images.c.status.is_(None)
+        )
         scored = {row.location for row in context.database.rows(done)}
         admit(
             context,

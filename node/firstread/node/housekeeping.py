@@ -3,6 +3,7 @@
 import logging
 import socket
 import time
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
@@ -10,7 +11,7 @@ from firstread.doors.orthanc.client import Orthanc
 from firstread.doors.spool import Spool
 from firstread.engine.result import Status
 from firstread.node.context import Context
-from firstread.state.database import put
+from firstread.state.database import Row, put
 from firstread.state.studies import forget_images
 from firstread.state.tables import DeliveryState, Kind, deliveries, images, studies, workers
 
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 5
 SILENCE_OF_THE_DEAD_SECONDS = 20
 _STUDY_HOLD_SECONDS = 3600
-_BATCH = 500
+_BATCH = 100
 _DONE = [DeliveryState.SENT, DeliveryState.REPEAT]
 _ITS = sa.select(deliveries.c.id).where(deliveries.c.image_id == images.c.id)
 _UNDELIVERED = _ITS.where(deliveries.c.state.not_in(_DONE)).exists()
@@ -59,11 +60,18 @@ def empty_spool(context: Context, spool: Spool) -> None:
     query = sa.select(images.c.id, images.c.location).where(
         images.c.location > "", images.c.finished_at < before, ~retriable, _FORWARDED, ~_UNDELIVERED
     )
-    while done := context.database.rows(query.limit(_BATCH)):
-        for image in done:
-            (spool.images / image.location).unlink(missing_ok=True)
-        ids = [image.id for image in done]
-        context.database.change(images.update().where(images.c.id.in_(ids)).values(location=None))
+    while context.database.row(query.limit(1)):
+        # Asked again as the one writer, so that no delivery is planned for a file as it goes.
+        with context.database.writing() as connection:
+            done = connection.execute(query.limit(_BATCH)).all()
+            for image in done:
+                (spool.images / image.location).unlink(missing_ok=True)
+            _forget_files(connection, done)
+
+
+def _forget_files(connection: sa.Connection, rows: Sequence[Row]) -> None:
+    ids = [row.id for row in rows]
+    connection.execute(images.update().where(images.c.id.in_(ids)).values(location=None))
 
 
 def apply_retention(context: Context) -> None:
@@ -72,6 +80,11 @@ def apply_retention(context: Context) -> None:
     expired &= images.c.finished_at < time.time() - 86400
     expired &= ~_ITS.where(deliveries.c.state == DeliveryState.WAITING).exists()
     if isinstance(context.door, Spool):
+        spooled = sa.select(images.c.id, images.c.location).where(expired, images.c.location > "")
+        for image in context.database.rows(spooled):
+            if not (context.door.images / image.location).exists():  # The admin removed it.
+                with context.database.writing() as connection:
+                    _forget_files(connection, [image])
         expired &= images.c.location.is_(None)
     while rows := context.database.rows(sa.select(images.c.id).where(expired).limit(_BATCH)):
         with context.database.writing() as connection:

@@ -75,10 +75,8 @@ def run_under_plugin(live: LiveSettings, folder: StateFolder, readers: Pool) -> 
 
     def take_hints() -> None:
         for line in sys.stdin:
-            if line.startswith("deleted "):
-                deleted.put(line.split()[1])
-            else:
-                watcher.wake()
+            what, resource = line.split()
+            (deleted.put if what == "deleted" else watcher.wake)(resource)
 
     def forget() -> None:
         forget_next = partial(housekeeping.forget_if_deleted, node.context, orthanc, deleted.get())

@@ -42,11 +42,8 @@ def plan(
     """Record and queue the deliveries, and give the queues that have new work."""
     planner = _Planner(connection, context, settings)
     names = [] if image.purpose == Purpose.BACKFILL else settings.destinations_for(outcome)
-    newsworthy = (
-        not image.shadow
-        and image.ours
-        and (outcome.status is not Status.SKIPPED or priority_changed)
-    )
+    has_news = priority_changed or not (outcome.status is Status.SKIPPED or image.superseded)
+    newsworthy = has_news and image.ours and not image.shadow
     for name, destination in settings.destinations.items():
         if not isinstance(destination, CStore | Stow):
             if name in names and newsworthy:
@@ -96,7 +93,11 @@ class _Planner:
     def image(self, image: Row, name: str) -> None:
         """A device may send an image again on purpose. A loop must not, so copies are counted."""
         earlier = self.connection.execute(_EARLIER, {"uid": image.sop_uid, "to": name}).all()
-        same = [each for each in earlier if each.digest == image.digest or each.kind != Kind.IMAGE]
+        same = [
+            each
+            for each in earlier
+            if (image.digest and each.digest == image.digest) or each.kind != Kind.IMAGE
+        ]
         state, error = DeliveryState.WAITING, ""
         if same:
             resent = image.calling_ae == earlier[0].calling_ae and earlier[0].kind == Kind.IMAGE

@@ -1,6 +1,6 @@
 """Keep each study's row in step with its images, and forget what is deleted."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -17,7 +17,6 @@ from firstread.state.tables import (
     thumbnails,
 )
 
-_ONE_VISIT_SECONDS = 3600
 _DESCRIPTION = (
     "study_uid",
     "patient_id",
@@ -30,9 +29,19 @@ _DESCRIPTION = (
     "order_priority",
 )
 _OF_KEY = sa.select(studies).where(studies.c.key == sa.bindparam("key"))
+# A study that was once flagged stays so, even if the image is sent again with another result.
+COUNTS = images.c.ours & (~images.c.superseded | (images.c.status == Status.FLAGGED))
 _COUNTING = sa.select(
     images.c.status, images.c.score, images.c.received_at, images.c.purpose, images.c.shadow
-).where(images.c.study_key == sa.bindparam("key"), images.c.ours, ~images.c.superseded)
+).where(images.c.study_key == sa.bindparam("key"), COUNTS)
+
+
+class News(NamedTuple):
+    """The arrival that has just been recorded."""
+
+    time: float
+    is_a_new_chest: bool
+    unread_hours: float
 
 
 def result_of(image: Row) -> Result:
@@ -46,28 +55,31 @@ def study_of(connection: sa.Connection, key: str) -> Row | None:
 
 
 def update_study(
-    connection: sa.Connection, key: str, newcomer: Identity | None = None
+    connection: sa.Connection, key: str, newcomer: Identity | None = None, news: News | None = None
 ) -> Priority | None:
     """`newcomer` is a chest radiograph that has just been recorded."""
     counting = connection.execute(_COUNTING, {"key": key}).all()
     priority = study_priority(Status(image.status) for image in counting)
     earlier = study_of(connection, key)
     if priority is None:
-        connection.execute(studies.delete().where(studies.c.key == key))
+        if earlier:
+            connection.execute(studies.delete().where(studies.c.key == key))
         return None
     scores = [image.score for image in counting if image.score is not None]
+    # Neither a backfill nor shadow mode may take a study off the live list.
+    listings = [*map(_listing, counting), *([earlier.listing] if earlier else [])]
+    listing = min(listings, key=list(Listing).index)
     values: dict[str, Any] = {
         "priority": priority,
         "score": max(scores, default=None),
-        "listing": min(map(_listing, counting), key=list(Listing).index),
+        "listing": listing,
     }
     if newcomer or not earlier:
         values |= _description(newcomer, earlier)
-    latest = max(image.received_at for image in counting)
     if not earlier:
         values["arrived_at"] = min(image.received_at for image in counting)
-    elif newcomer and _is_news(earlier, priority, latest):
-        values |= {"read_at": None, "arrived_at": latest}
+    elif news and _arrives_anew(earlier, priority, news):
+        values |= {"read_at": None, "arrived_at": news.time}
     put(connection, studies, key=key, **values)
     return priority
 
@@ -89,12 +101,13 @@ def forget_images(connection: sa.Connection, which: sa.ColumnElement[bool]) -> N
         update_study(connection, key)
 
 
-def _is_news(study: Row, priority: Priority, latest_image_at: float) -> bool:
-    """Does the study need to be put before a reader again, as if it had just arrived?"""
+def _arrives_anew(study: Row, priority: Priority, news: News) -> bool:
+    """Must it go before a reader again? One that is still in view keeps its place."""
+    rose = priority is Priority.HIGH and study.priority != priority
     if study.read_at:
-        rose = priority is Priority.HIGH and study.priority != priority
-        return rose or bool(latest_image_at > study.read_at)
-    return bool(latest_image_at - study.arrived_at > _ONE_VISIT_SECONDS)
+        return rose or (news.is_a_new_chest and news.time > study.read_at)
+    out_of_view = news.time - study.arrived_at > news.unread_hours * 3600
+    return (rose or news.is_a_new_chest) and (out_of_view or study.listing != Listing.LIVE)
 
 
 def _listing(image: Row) -> Listing:

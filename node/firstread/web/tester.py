@@ -23,9 +23,9 @@ def try_rules(
     rule, lines = choose_rule(settings.rules, header, origin)
     lines.append(f"rule {rule.name!r} matches")
     verdict = header_verdict(identity, header, rule, settings.gate)
-    if verdict.refusal:
-        lines.append(f"skipped: {verdict.refusal.reason}")
-        ours = verdict.refusal.ours or verdict.names_our_anatomy
+    if refusal := verdict.refusal or verdict.if_ours:
+        lines.append(f"skipped: {refusal.reason}")
+        ours = refusal.ours or verdict.names_our_anatomy
         status, priority = Status.SKIPPED, Priority.NOT_ANALYSED if ours else None
     else:
         threshold = rule.threshold or threshold

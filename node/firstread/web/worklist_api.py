@@ -12,6 +12,7 @@ from firstread.config.settings import PageSettings
 from firstread.engine.result import Priority
 from firstread.node.context import Context
 from firstread.state.database import storable
+from firstread.state.studies import COUNTS
 from firstread.state.tables import images, studies, thumbnails
 from firstread.web.trail import trail
 from firstread.web.worklist import VIEWS, Query, describe, worklist
@@ -40,7 +41,7 @@ def worklist_api(context: Context) -> Blueprint:
     @api.get("/api/studies/<study>")
     def detail(study: str) -> dict[str, Any]:
         row = database.row(sa.select(studies).where(_named(study))) or abort(404)
-        ours = (images.c.study_key == row.key) & images.c.ours & ~images.c.superseded
+        ours = (images.c.study_key == row.key) & COUNTS
         return describe(row, _pages(context), time.time()) | {"images": trail(database, ours, 50)}
 
     @api.get("/api/studies/<study>/thumbnail")
@@ -95,9 +96,7 @@ def _pages(context: Context) -> PageSettings:
 def _labels(context: Context) -> str:
     """A row for each study with feedback, which stands for its highest-scoring image."""
     top = (images.c.study_key == studies.c.key) & (images.c.score == studies.c.score)
-    query = sa.select(studies, images.c.sop_uid, images.c.model).join(
-        images, top & ~images.c.superseded
-    )
+    query = sa.select(studies, images.c.sop_uid, images.c.model).join(images, top & COUNTS)
     rows = context.database.rows(
         query.where(studies.c.pneumonia.is_not(None)).order_by(studies.c.arrived_at)
     )

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -19,6 +20,7 @@ from firstread.state.tables import facts
 log = logging.getLogger(__name__)
 
 _FACT = "orthanc cursor"
+_REMEMBERED = 2000
 _POLL_SECONDS = 5
 _CLOCK_MARGIN_SECONDS = 60
 _BURST_SECONDS = 0.1
@@ -39,6 +41,8 @@ class Watcher:
         self._orthanc, self._database, self._admit = orthanc, database, admit
         self._hint = threading.Event()
         self._checked = False
+        self._hinted: deque[str] = deque(maxlen=_REMEMBERED)
+        self._in_the_log: deque[str] = deque(maxlen=_REMEMBERED)
 
     def start(self, started_at: float, tell: Callable[[str], None]) -> None:
         def step() -> bool:
@@ -55,13 +59,15 @@ class Watcher:
 
         threading.Thread(target=follow, name="changes", daemon=True).start()
 
-    def wake(self) -> None:
+    def wake(self, instance: str) -> None:
+        self._hinted.append(instance)
         self._hint.set()
 
     def _step(self, started_at: float) -> bool:
         """Take in one page of changes, and say whether it was the last."""
         stored = self._database.fact(_FACT)
         cursor = Cursor(**stored) if stored else self._save(self._first_cursor(started_at))
+        hints = len(self._hinted)
         page = self._orthanc.get(f"/changes?since={cursor.seq}&limit=100")
         if self._log_was_replaced(cursor, page):
             log.warning("Orthanc's change log was cleared or replaced; searching its studies")
@@ -70,6 +76,10 @@ class Watcher:
         self._checked = True
         describer, now = Describer(self._orthanc), time.time()
         new = [change["ID"] for change in page["Changes"] if change["ChangeType"] == "NewInstance"]
+        self._in_the_log.extend(new)
+        if page["Done"]:
+            # With concurrent writers, a change may be committed behind our cursor.
+            new += {self._hinted.popleft() for _ in range(hints)} - set(self._in_the_log)
         arrivals = [arrival for arrival in map(describer.describe, new) if arrival]
         # Orthanc keeps whole seconds. For a fresh image our own clock is nearer the truth.
         self._admit([replace(a, received_at=min(now, a.received_at + 1)) for a in arrivals])

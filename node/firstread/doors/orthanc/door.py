@@ -39,9 +39,6 @@ class OrthancDoor:
             copy.flush()
             yield Path(copy.name)
 
-    def digest(self, location: str) -> None:
-        return None
-
     def publishes(self, report_is_routed: bool) -> bool:
         return True
 

@@ -90,7 +90,7 @@ function detail(study) {
     element("h2", {}, badge(study), " ", element("bdi", {}, name(study))),
     small(study.patient_id, study.accession_number, study.description),
     thumbnail(study),
-    ...study.images.map((image) => element("div", { className: "report" }, image.text.map((line) => element("p", {}, line)))),
+    ...study.images.map((image) => element("div", { className: "report" }, [...image.text, ...(image.superseded ? ["This image was later sent again."] : [])].map((line) => element("p", {}, line)))),
     element(
       "div",
       { className: "actions" },
