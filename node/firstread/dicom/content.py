@@ -1,15 +1,13 @@
 """Content items of a Structured Report (PS3.3 C.17.3), and the codes that ours use."""
 
+import struct
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
-from pydicom import Dataset
-from pydicom.datadict import dictionary_VR
-from pydicom.dataelem import DataElement, RawDataElement
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import write_sequence_item
-from pydicom.tag import BaseTag, Tag
+from pydicom.datadict import dictionary_VR, keyword_dict
+from pydicom.tag import ItemTag, Tag
+from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 PRIVATE_SCHEME = "99FIRSTREAD"
 
@@ -48,29 +46,36 @@ FLAGGED = Code("FLAGGED", PRIVATE_SCHEME, "Flagged")
 NOT_FLAGGED = Code("NOT_FLAGGED", PRIVATE_SCHEME, "Not flagged")
 
 Item = bytes
-"""An encoded sequence item. Reports share most of theirs, and bytes are cheap to reuse."""
+"""An encoded sequence item."""
 
 
-def dataset(**attributes: Any) -> Dataset:
-    """A value is ASCII text, bytes that are written as they are, or a list of items."""
-    elements: dict[BaseTag, DataElement | RawDataElement] = {}
-    for keyword, value in attributes.items():
-        tag, representation = Tag(keyword), dictionary_VR(keyword)
+def encode(**attributes: Any) -> bytes:
+    """Explicit VR Little Endian (PS3.5 7.1.2). Through pydicom, a report takes ten times as long.
+
+    A value is ASCII text, bytes that are written as they are, or a list of items.
+    """
+    parts = []
+    for keyword in sorted(attributes, key=keyword_dict.__getitem__):
+        value, (start, representation) = attributes[keyword], _element(keyword)
         if not isinstance(value, bytes):
             value = value.encode("ascii") if isinstance(value, str) else b"".join(value)
         value += (b"\0" if representation == "UI" else b" ") * (len(value) % 2)
-        elements[tag] = RawDataElement(tag, representation, len(value), value, 0, False, True)
-    made = Dataset(elements)
-    # Saying that these bytes are in the encoding that we write keeps pydicom from recoding them.
-    made.set_original_encoding(False, True, Dataset(dict(elements))._character_set)
-    return made
+        length = struct.pack(
+            "<2xI" if representation in EXPLICIT_VR_LENGTH_32 else "<H", len(value)
+        )
+        parts += [start, length, value]
+    return b"".join(parts)
+
+
+@cache
+def _element(keyword: str) -> tuple[bytes, str]:
+    tag, representation = Tag(keyword), dictionary_VR(keyword)
+    return struct.pack("<HH2s", tag.group, tag.element, representation.encode()), representation
 
 
 def item(**attributes: Any) -> Item:
-    stream = DicomBytesIO()
-    stream.is_implicit_VR, stream.is_little_endian = False, True
-    write_sequence_item(stream, dataset(**attributes), ["iso8859"])
-    return stream.getvalue()
+    encoded = encode(**attributes)
+    return struct.pack("<HHI", ItemTag.group, ItemTag.element, len(encoded)) + encoded
 
 
 @cache
@@ -86,12 +91,10 @@ def content(relationship: str, kind: str, name: Code, **value: Any) -> Item:
     )
 
 
-@lru_cache(256)
 def code_item(relationship: str, name: Code, value: Code) -> Item:
     return content(relationship, "CODE", name, ConceptCodeSequence=coded(value))
 
 
-@lru_cache(256)
 def text_item(relationship: str, name: Code, text: str) -> Item:
     return content(relationship, "TEXT", name, TextValue=text)
 

@@ -1,12 +1,11 @@
 """The Structured Report of one scored image, and its plain-text companion for viewers."""
 
-import io
 import uuid
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pydicom import Dataset, FileMetaDataset, dcmwrite, uid
+from pydicom import uid
 
 from firstread import __version__
 from firstread.dicom import content as sr
@@ -157,7 +156,7 @@ class Report:
         if replaces:
             earlier = self._in_study(series_uid(replaces), _reference(sop_class, replaces))
             own["PredecessorDocumentsSequence"] = earlier
-        document = sr.dataset(
+        document = sr.encode(
             **(dict.fromkeys(_TYPE_2, b"") | exact | {"StudyInstanceUID": image.study_uid}),
             **_CONSTANT,
             **own,
@@ -174,21 +173,24 @@ class Report:
                 image.series_uid, self._image()
             ),
         )
-        return _as_file(document)
+        return _file_header(sop_class, sop_uid) + document
 
 
 def _reference(sop_class: str, sop_uid: str) -> list[sr.Item]:
     return [sr.item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_uid)]
 
 
-def _as_file(document: Dataset) -> bytes:
-    document.file_meta = FileMetaDataset()
-    document.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    document.file_meta.ImplementationClassUID = IMPLEMENTATION_UID
-    document.file_meta.ImplementationVersionName = IMPLEMENTATION_NAME
-    stream = io.BytesIO()
-    dcmwrite(stream, document, enforce_file_format=True)
-    return stream.getvalue()
+def _file_header(sop_class: str, sop_uid: str) -> bytes:
+    meta = sr.encode(
+        FileMetaInformationVersion=b"\0\1",
+        MediaStorageSOPClassUID=sop_class,
+        MediaStorageSOPInstanceUID=sop_uid,
+        TransferSyntaxUID=uid.ExplicitVRLittleEndian,
+        ImplementationClassUID=IMPLEMENTATION_UID,
+        ImplementationVersionName=IMPLEMENTATION_NAME,
+    )
+    length = sr.encode(FileMetaInformationGroupLength=len(meta).to_bytes(4, "little"))
+    return bytes(128) + b"DICM" + length + meta
 
 
 _CONTEXT = (

@@ -26,7 +26,7 @@ def cpu_session(model: bytes) -> onnxruntime.InferenceSession:
     options = _options()
     options.intra_op_num_threads = default_count()
     # Threads that spin while they wait would take the cores from decoding, and from the PACS.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from enum import StrEnum
+from queue import Empty, SimpleQueue
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, EnqueueOptions
@@ -81,7 +82,7 @@ class Runner:
         self._database = database
         self._queue = queue
         self._queues: set[str] = set()
-        self._some_finished = threading.Event()
+        self._finished: SimpleQueue[Job] = SimpleQueue()
         url = database.engine.url.render_as_string(hide_password=False)
         logging.getLogger("dbos").setLevel(logging.WARNING)
         DBOS.migrate(url)  # Now, so that queues can be registered before jobs start to run.
@@ -138,17 +139,25 @@ class Runner:
                 # Outside DBOS's context: a job needs no checkpoints, and may add other jobs.
                 contextvars.Context().run(handler, argument)
             finally:
-                self._some_finished.set()
+                self._finished.put(job)
 
         workflow.__qualname__ = job.value
         return workflow
 
     def _refill(self) -> None:
         """DBOS frees a job's place just after the job ends, and would look again in a second."""
+        owed: set[str] = set()
         while True:
-            self._some_finished.wait()
-            self._some_finished.clear()
+            try:
+                jobs = {self._finished.get(timeout=0.05 if owed else None)}
+            except Empty:  # The last look may have come too soon.
+                self.wake(owed)
+                owed.clear()
+                continue
             time.sleep(0.003)
-            self.wake(self._queues)
-            if not self._some_finished.wait(0.05):
-                self.wake(self._queues)
+            while not self._finished.empty():
+                jobs.add(self._finished.get())
+            queues = self._queues - {ANALYSIS_QUEUE} if Job.DELIVER in jobs else set()
+            queues |= {ANALYSIS_QUEUE} if jobs - {Job.DELIVER} else set()
+            self.wake(queues)
+            owed |= queues
