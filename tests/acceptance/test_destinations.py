@@ -3,10 +3,12 @@
 import base64
 import json
 import os
+import ssl
 
 import numpy as np
 import pydicom
 import pytest
+import trustme
 from pydicom import uid
 from standardwebhooks import Webhook
 
@@ -116,6 +118,22 @@ def test_a_refused_message_is_sent_again_under_the_same_id(own, tmp_path):
     )
     assert json.loads(hook.received[0][1])["priority"] == "NOT_ANALYSED"
     assert len(node.spooled()) == 1  # A message is no copy of the image.
+
+
+def test_https_peers_are_verified(own, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    hook = own(HttpServer()).start(context)
+    settings = (
+        hook.destination("known", "https")
+        + 'tls.ca = "ca.pem"\n'
+        + hook.destination("stranger", "https")
+    )
+    (tmp_path / "firstread.toml").write_text(settings)
+    known, stranger = firstread("check", cwd=tmp_path, check=False).stdout.splitlines()[-2:]
+    assert known.startswith("ok") and "CERTIFICATE_VERIFY_FAILED" in stranger
+    assert len(hook.received) == 1
 
 
 def test_transcoding_for_a_peer_that_takes_only_the_default_syntax(own, tmp_path):

@@ -37,6 +37,7 @@ def read(tmp_path):
         CLEAN.replace(",1,", ",1.0,").replace(",0,", ",FALSE,").replace(",,", ",N/A,"),
         "Our labels\n\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace(",1,", ",1E+00,").replace(",0,", ",\xa00,"),
     ],
 )
 def test_as_people_save_it(read, text):

@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it runs, so that it starts fast."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from firstread.errors import FirstReadError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     module, function = arguments.run.split(":")
     if module != "train":  # Our arrays are small, and idle BLAS threads spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

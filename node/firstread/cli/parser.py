@@ -149,7 +149,9 @@ def _models(add: Add) -> None:
     train.add_argument("--seed", type=_whole(0), default=0)
     train.add_argument("--epochs", type=_whole(1), help="default: the recipe's")
     train.add_argument("--steps", type=_whole(1), help="in an epoch (default: the recipe's)")
-    train.add_argument("--members", type=_whole(1), default=1, help="networks to train and average")
+    train.add_argument(
+        "--members", type=_whole(1), help="networks to average (default: 1, or as --start-from)"
+    )
     train.add_argument("--validation-share", type=_share, default=0.15, metavar="SHARE")
     train.add_argument(
         "--start-from", metavar="CARD", help="fine-tune this vgg16-thin model, or 'shipped'"

@@ -4,8 +4,8 @@ import re
 from argparse import Namespace
 
 from firstread.errors import SettingsError
-from firstread.models.card import NAME_PATTERN
-from firstread.training.recipes import RECIPES, Options
+from firstread.models.card import NAME_PATTERN, Card
+from firstread.training.recipes import RECIPES, Options, starting_card
 
 
 def train(arguments: Namespace) -> None:
@@ -14,12 +14,13 @@ def train(arguments: Namespace) -> None:
         raise SettingsError("--start-from is for the recipe vgg16-thin")
     if arguments.name and not re.fullmatch(NAME_PATTERN, arguments.name):
         raise SettingsError("--name takes up to 64 letters, digits, dots, dashes and underscores")
-    same = ("labels", "recipe", "out", "images", "name", "seed", "members", "validation_share")
+    same = ("labels", "recipe", "out", "images", "name", "seed", "validation_share")
     options = Options(
         **{
             name: getattr(arguments, name)
             for name in (*same, "start_from", "imagenet", "mix", "ct")
         },
+        members=arguments.members or _starting_members(arguments.start_from),
         epochs=arguments.epochs or recipe.epochs,
         steps_an_epoch=arguments.steps or recipe.steps_an_epoch,
         noisy_sources=tuple(source.lower() for source in arguments.noisy_source),
@@ -33,3 +34,8 @@ def train(arguments: Namespace) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     card = (picture_check.train if options.recipe == "picture-check" else pneumonia.train)(options)
     print(f"Wrote the model and its card, {card}")
+
+
+def _starting_members(start_from: str | None) -> int:
+    training = Card.read(starting_card(start_from)).training if start_from else None
+    return len(training.histories) if training else 1

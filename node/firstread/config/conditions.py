@@ -54,7 +54,7 @@ class Condition(Range):
         return self
 
     def matches(self, values: Sequence[str]) -> bool:
-        present = [value.strip().casefold() for value in values if value.strip()]
+        present = list(filter(None, map(_folded, values)))
         return not present if self.absent else any(map(self._fits, present))
 
     @property
@@ -64,11 +64,11 @@ class Condition(Range):
     def _fits(self, text: str) -> bool:
         number = _as_number(text)
         if self._allowed and not any(
-            text == wanted.strip().casefold() if isinstance(wanted, str) else number == wanted
+            text == _folded(wanted) if isinstance(wanted, str) else number == wanted
             for wanted in self._allowed
         ):
             return False
-        if self.pattern is not None and not fnmatchcase(text, self.pattern.casefold()):
+        if self.pattern is not None and not fnmatchcase(text, _folded(self.pattern)):
             return False
         return (self.min is None and self.max is None) or self.holds(number)
 
@@ -79,6 +79,10 @@ class Condition(Range):
             super().__str__(),
         ]
         return " and ".join(filter(None, parts)) or ("absent" if self.absent else "present")
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.split()).casefold()
 
 
 def _as_number(text: str) -> float | None:

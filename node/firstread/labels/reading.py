@@ -1,6 +1,8 @@
 """Read a labels file: our own columns, NIH's Data_Entry_2017.csv, or RSNA's label files."""
 
+import contextlib
 import csv
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -54,7 +56,7 @@ def read_labels(
 
 def _rows(file: Path) -> Iterator[tuple[int, Row]]:
     try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        lines = list(io.StringIO(file.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError as error:
         raise LabelsError(f"{file} is not UTF-8 text; save it as 'CSV UTF-8'") from error
     start, delimiter, columns = _header(file, lines)
@@ -131,8 +133,8 @@ def _example(path: Path, row: Row) -> Example:
         truth=sum(votes) / len(votes),
         patient=_known(row.get("patient_id", row.get("patientid", ""))) or str(path),
         split=split,
-        source=row.get("source", "").lower(),
-        findings=tuple(filter(_known, map(str.strip, row.get("finding", "").split("|")))),
+        source=_spaced(row.get("source", "")).lower(),
+        findings=tuple(filter(_known, map(_spaced, row.get("finding", "").split("|")))),
         view=_known(row.get("view", "")).upper(),
         age=_age(age) if age else None,
         sex=_known(row.get("sex", ""))[:1].upper(),
@@ -156,12 +158,18 @@ def _merged(earlier: Example | None, example: Example) -> Example:
     return replace(example, boxes=tuple(dict.fromkeys(earlier.boxes + example.boxes)))
 
 
+def _spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
 def _known(text: str) -> str:
     return "" if text.lower() in _UNKNOWN else text
 
 
 def _vote(text: str) -> int:
-    word = re.sub(r"(?<=\d)[.,]0+$", "", text.lower())
+    word = text.lower()
+    with contextlib.suppress(ValueError):
+        word = f"{_number(text, 'label'):g}"
     if word not in _YES | _NO:
         raise ValueError(f"label {text!r} is none of 1, 0, yes, no, true and false")
     return int(word in _YES)

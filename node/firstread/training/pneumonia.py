@@ -12,7 +12,7 @@ from firstread.errors import ModelError
 from firstread.labels.example import require_both_classes, split_by_patient, without_test_patients
 from firstread.labels.reading import read_labels
 from firstread.labels.statistics import Curve
-from firstread.models.card import Card, Epoch, Figure, Input, Training, shipped_card
+from firstread.models.card import Card, Epoch, Figure, Input, Training
 from firstread.training import thin
 from firstread.training.calibration import Validation
 from firstread.training.export import convolutions, export
@@ -21,7 +21,7 @@ from firstread.training.loop import Lesson, Schedule, fit
 from firstread.training.networks import Ensemble, OpacityNetwork, Trunk, published_network
 from firstread.training.pictures import SIDE, Sample, as_tensor, fingerprint, load_samples
 from firstread.training.published import PUBLISHED, BalancedLesson
-from firstread.training.recipes import RECIPES, Options
+from firstread.training.recipes import RECIPES, Options, starting_card
 from firstread.training.thinning import thin_vgg16
 
 _INTENDED_USE = (
@@ -115,7 +115,7 @@ def _thin_network(number: int, samples: Sequence[Sample], options: Options) -> O
 
 
 def _starting_model(name: str) -> tuple[Path, Card]:
-    path = shipped_card("vgg16-thin") if name == "shipped" else Path(name)
+    path = starting_card(name)
     card = Card.read(path)
     if card.training is None or card.training.recipe != "vgg16-thin":
         raise ModelError(f"--start-from needs a model made by vgg16-thin, and {path} is not")

@@ -48,3 +48,9 @@ class Options:
             "mix": ",".join(map(str, self.mix)) or None,
         }
         return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def starting_card(name: str) -> Path:
+    from firstread.models.card import shipped_card
+
+    return shipped_card("vgg16-thin") if name == "shipped" else Path(name)

@@ -56,7 +56,9 @@ def install(path: Path, state: Path | None, user: str | None) -> list[str]:
         "FirstRead": {"Python": sys.executable, "Config": str(config), "State": str(state)}
     }
     ours |= _script(folder) | _plugins(folder) | _metadata(folder)
-    lines = _require_access(account, must=bool(user) or folder.path.resolve() == _SYSTEM_FOLDER)
+    lines = _require_access(
+        account, state, must=bool(user) or folder.path.resolve() == _SYSTEM_FOLDER
+    )
     _make_state(state, account)
     for name in (_SCRIPT, _LIBRARY):
         _write_public(folder.path / name, files("firstread_plugin").joinpath(name).read_text())
@@ -168,10 +170,12 @@ def _service_account(user: str | None) -> pwd.struct_passwd | None:
         return None
 
 
-def _require_access(account: pwd.struct_passwd | None, must: bool) -> list[str]:
+def _require_access(account: pwd.struct_passwd | None, state: Path, must: bool) -> list[str]:
     if account is None:
         return []
-    command = [sys.executable, "-EP", "-c", "import firstread.cli, firstread_models"]
+    above_state = next(folder for folder in state.parents if folder.exists())
+    trial = "import os, sys, firstread.cli, firstread_models; os.chdir(sys.argv[1])"
+    command = [sys.executable, "-EP", "-c", trial, str(above_state)]
     try:
         subprocess.run(
             command,
@@ -184,7 +188,8 @@ def _require_access(account: pwd.struct_passwd | None, must: bool) -> list[str]:
         )
     except (OSError, subprocess.CalledProcessError) as error:
         problem = (
-            f"the user {account.pw_name} cannot run {sys.executable}. For Orthanc as a service, "
+            f"the user {account.pw_name} cannot run {sys.executable}, or cannot reach {state}. "
+            "For Orthanc as a service, "
             "install FirstRead where that user can read it, with the system's Python: "
             "/usr/bin/python3 -m venv /opt/firstread"
         )
