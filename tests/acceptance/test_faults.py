@@ -99,7 +99,6 @@ def test_three_workers_on_postgresql_and_one_dies_for_good(own, tmp_path, monkey
     for worker in workers[1:]:
         worker.until(lambda worker=worker: "Image " in worker.log)
     plugins_reader.resume()
-    orthanc.until(lambda: not orthanc.api("operations")["waiting_images"], seconds=120)
     faults = audit(orthanc, None, images, *expected)
     assert faults == dict.fromkeys(faults, 0)
     assert (

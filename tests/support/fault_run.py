@@ -73,7 +73,18 @@ def _kill_one(door, chance):
         door.until(door.ready)
 
 
+def _is_idle(door):
+    time.sleep(0.3)  # Asking more often would slow the work down.
+    state = door.api("operations")
+    waiting = state and [
+        state["waiting_images"],
+        *(each["waiting"] for each in state["destinations"].values()),
+    ]
+    return waiting and not any(waiting)
+
+
 def audit(door, pacs, images, kinds, priorities):
+    door.until(lambda: _is_idle(door), seconds=len(images) + 120)
     statuses = {image.SOPInstanceUID: door.result(image)["status"] for image in images}
     scored = {sop for sop, kind in kinds.items() if kind in ("flagged", "cleared")}
     right = {

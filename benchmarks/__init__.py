@@ -1,0 +1,1 @@
+"""Speed, endurance and accuracy, measured side by side with baselines."""

@@ -1,0 +1,49 @@
+"""The long forms of the fault test, and a soak."""
+
+import shutil
+import time
+
+import psutil
+
+from benchmarks.common import copies
+from benchmarks.doors import drained
+from tests.support.doors import Orthanc, Standalone
+from tests.support.fault_run import fault_run
+from tests.support.images import chest, chest_picture, quantised
+from tests.support.peers import StoreScp
+
+
+def faults(folder):
+    with StoreScp(folder / "pacs").start() as pacs:
+        doors = {
+            "Orthanc": Orthanc(folder / "orthanc").install(),
+            "serve": Standalone(folder / "node", "--forward", pacs.address),
+        }
+        for name, door in doors.items():
+            with door.start():
+                started = time.monotonic()
+                found = fault_run(door, pacs, count=2000, senders=8, kills=50)
+            seconds = time.monotonic() - started
+            print(
+                f"  {name}, 2,000 images and 50 kills in {seconds:.0f} s: {found}",
+                flush=True,
+            )
+
+
+def soak(folder):
+    image = chest(quantised(chest_picture(128, 128)))
+    with Orthanc(folder).install("").start() as orthanc:
+        watched = {
+            "Orthanc": [psutil.Process(orthanc.process.pid)],
+            "FirstRead": orthanc.descendants(),
+        }
+        for sent in range(1000, 20_001, 1000):
+            orthanc.storescu(*copies(image, 1000, folder / "in"))
+            shutil.rmtree(folder / "in")
+            drained(orthanc, sent)
+            use = (
+                f"{name} {sum(each.memory_info().rss for each in family) / 1e6:.0f} MB, "
+                f"{sum(each.num_fds() for each in family)} files"
+                for name, family in watched.items()
+            )
+            print(f"  after {sent:6}: {'; '.join(use)}", flush=True)
