@@ -12,7 +12,7 @@ train() {
 }
 
 # The mix is the RSNA challenge's own: opacity, other finding, healthy.
-train --recipe vgg16-thin --members 2 --noisy-source nih --mix 22.5,44.3,33.2
+train --recipe vgg16-thin --noisy-source nih --mix 22.5,44.3,33.2
 
 train --recipe picture-check --not-chest "$data/not_chest" --ct "$data/lidc/series_0001" \
     --credit "FracAtlas (Abedeen et al. 2023), CC BY 4.0" \

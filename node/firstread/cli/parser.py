@@ -152,6 +152,12 @@ def _models(add: Add) -> None:
     train.add_argument(
         "--members", type=_whole(1), help="networks to average (default: 1, or as --start-from)"
     )
+    train.add_argument(
+        "--side",
+        type=int,
+        choices=range(128, 225, 16),
+        help="for vgg16-thin: pixels a side (default: 160, or as --start-from)",
+    )
     train.add_argument("--validation-share", type=_share, default=0.15, metavar="SHARE")
     train.add_argument(
         "--start-from", metavar="CARD", help="fine-tune this vgg16-thin model, or 'shipped'"

@@ -44,7 +44,7 @@ def train(options: Options) -> Path:
     learning, held_out = split_by_patient(examples, options.validation_share, options.seed)
     require_both_classes(learning, "the training rows")
     published = PUBLISHED.get(options.recipe)
-    side = SIDE if published else thin.INPUT_SIDE
+    side = SIDE if published else options.side
     validation = Validation(load_samples(held_out), side, options.noisy_sources, options.mix)
     samples = load_samples(learning)
     members, histories = zip(
@@ -92,18 +92,20 @@ def _member(
         schedule = Schedule(*length, rate=published.rate, patience=published.patience)
     else:
         network = _thin_network(number, samples, options)
-        loss = thin.OpacityLesson(network, samples, options.noisy_sources)
+        loss = thin.OpacityLesson(network, samples, options)
         lesson = Lesson(loss, validation.measure)
         rate = 2e-4 if options.start_from else 1e-3
         schedule = Schedule(*length, rate=rate, weight_decay=0.05, one_cycle=True)
     checkpoint = options.out / f"{options.recipe}-{number + 1}.checkpoint"
-    run = fingerprint(samples, schedule, seed, options.start_from, options.noisy_sources)
+    run = fingerprint(
+        samples, schedule, seed, options.side, options.start_from, options.noisy_sources
+    )
     return network, fit(network, lesson, schedule, seed=seed, checkpoint=checkpoint, run=run)
 
 
 def _thin_network(number: int, samples: Sequence[Sample], options: Options) -> OpacityNetwork:
     rows = np.random.default_rng(options.seed + number).permutation(len(samples))[:96]
-    pictures = as_tensor((samples[row].picture for row in rows), thin.INPUT_SIDE)
+    pictures = as_tensor((samples[row].picture for row in rows), options.side)
     if not options.start_from:
         layers = thin_vgg16(load_vgg16(options.imagenet), thin.WIDTHS, pictures)
         return OpacityNetwork(Trunk(layers, thin.FIXED_LAYERS, pictures))

@@ -30,6 +30,7 @@ class Options:
     name: str | None = None
     seed: int = 0
     members: int = 1
+    side: int = 160
     validation_share: float = 0.15
     start_from: str | None = None
     imagenet: Path | None = None

@@ -15,13 +15,12 @@ from firstread.training.augmentation import as_another_device, random_affine, ra
 from firstread.training.loop import DEVICE
 from firstread.training.networks import OpacityNetwork
 from firstread.training.pictures import SIDE, Sample, as_tensor
+from firstread.training.recipes import Options
 
 WIDTHS = (16, 16, 32, 32, 64, 64, 64, 128, 128, 128, 160, 160, 160)
 FIXED_LAYERS = 4
-INPUT_SIDE = 160
 BATCH = 16
 
-_EARLY_SIDE = 128
 _EARLY_SHARE = 0.55
 _CELL = 16
 _LOOKS_LIKE_PNEUMONIA = {"infiltration", "consolidation", "edema"}
@@ -33,18 +32,20 @@ class OpacityLesson:
     """Draws batches, and gives the loss of the map and of the image's logit."""
 
     def __init__(
-        self, network: OpacityNetwork, samples: Sequence[Sample], noisy_sources: Collection[str]
+        self, network: OpacityNetwork, samples: Sequence[Sample], options: Options
     ) -> None:
         self.network = network
+        self.side = options.side
+        # Smaller pictures cost a third less, and teach nearly as much early on.
+        self.early_side = self.side - (0 if options.start_from else 2 * _CELL)
         self.samples = samples
         examples = [sample.example for sample in samples]
-        self.doubtful = np.array([_is_doubtful(example, noisy_sources) for example in examples])
+        self.doubtful = np.array([_is_doubtful(each, options.noisy_sources) for each in examples])
         self.targets = np.where(self.doubtful, 0.5, [example.truth for example in examples])
         self.chances = _chances(examples, self.doubtful)
 
     def __call__(self, chance: Generator, done: float) -> Tensor:
-        # Smaller pictures cost a third less, and teach nearly as much early on.
-        side = _EARLY_SIDE if done < _EARLY_SHARE else INPUT_SIDE
+        side = self.early_side if done < _EARLY_SHARE else self.side
         rows = chance.choice(len(self.samples), BATCH, p=self.chances)
         pictures, masks = zip(*(_augmented(self.samples[row], chance) for row in rows), strict=True)
         cells = self.network.map(as_tensor(pictures, side).to(DEVICE))
