@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import doors, endurance, files, gpu, pages
+from benchmarks import ct, cytology, doors, endurance, federated, files, gpu, pages
 
 SPEED = {
     "files": files.throughput,
@@ -19,7 +19,16 @@ SPEED = {
     "memory": doors.memory,
     "pages": pages.worklist,
 }
-ON_REQUEST = {"faults": endurance.faults, "soak": endurance.soak, "gpu": gpu.measure}
+ON_REQUEST = {
+    "faults": endurance.faults,
+    "soak": endurance.soak,
+    "gpu": gpu.measure,
+    "nodules": ct.nodules,
+    "federated": federated.compare,
+    "cytology": cytology.method,
+    "large-slides": cytology.large,
+    "slide-doors": cytology.through_the_doors,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", help=", ".join(SPEED | ON_REQUEST))

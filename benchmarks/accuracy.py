@@ -23,8 +23,8 @@ from firstread.engine.sources import BytesSource
 from firstread.imaging.picture import prepare
 from firstread.imaging.rendering import render
 from firstread.isolation.pool import reader_pool
-from firstread.labels.example import Example
-from firstread.labels.pictures import as_dicom, is_held_out, read_pixels
+from firstread.labels.example import Example, is_held_out
+from firstread.labels.pictures import as_dicom, read_pixels
 from firstread.labels.reading import read_labels
 from firstread.labels.statistics import Curve, wilson_interval
 from firstread.models.card import Card, Figure, shipped_card
@@ -109,7 +109,8 @@ def picture_check(engine, cases):
     yield share("frontal chests scored", "all test", [case.result.status.scored for case in judged])
     others = [
         Example(path, 0, "", view="PA")
-        for path in filter(is_held_out, sorted((SHARED / "not_chest").iterdir()))
+        for path in sorted((SHARED / "not_chest").iterdir())
+        if is_held_out(path.name)
     ]
     yield share(
         "other pictures refused",
@@ -147,9 +148,10 @@ def shortcuts(engine, cases):
         slow = engine.model.score(
             prepare(render(file, Header(file.dataset), 10**8, shortcuts=False).picture)
         )
-        return slow, engine.analyse(
-            BytesSource(encoded(in_syntax(image, pixels, uid.HTJ2KLossless)))
-        ).result.score or 0
+        fast = engine.analyse(BytesSource(encoded(in_syntax(image, pixels, uid.HTJ2KLossless))))
+        if abs(slow - fast.result.score if fast.result.status.scored else 1) > 0.05:
+            print(f"{case.example.path.name}: {slow:.4f} at full size, but {fast.result.reason}")
+        return slow, fast.result.score or 0
 
     rsna = [case for case in cases if case.example.source == "rsna" and case.result.status.scored]
     slow, fast = np.array(list(engine.map(both, rsna))).T

@@ -1,13 +1,16 @@
 """Inputs, baselines' environments and arithmetic that the sections share."""
 
+import contextlib
 import os
 import sys
+import tempfile
 import time
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pydicom
 from onnx import helper, numpy_helper
 from pydicom import uid
@@ -56,6 +59,20 @@ def timed(work, *arguments, **options):
     started = time.perf_counter()
     work(*arguments, **options)
     return time.perf_counter() - started
+
+
+def measured_run(command, **options):
+    """Seconds, the peak memory of it and all its children in MB, and what it printed."""
+    started, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(list(map(str, command)), stdout=output, **options)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+            time.sleep(0.05)
+        output.seek(0)
+        return time.perf_counter() - started, peak / 1e6, output.read()
 
 
 def spread(seconds):

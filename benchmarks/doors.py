@@ -48,7 +48,7 @@ def drained(door, count):
     door.until(done, seconds=3600)
 
 
-def _latency(orthanc, file):
+def latency_of(orthanc, file):
     """From the last byte of the image, since the plain plugin answers only after its work."""
     header, sent = header_of(file), []
     entity = AE()
@@ -87,7 +87,7 @@ def latency(folder):
         with server.start():
             for size, make in SIZES.items():
                 times[size, who] = np.array(
-                    [_latency(server, file) for file in copies(make(), 23, folder / "in")][3:]
+                    [latency_of(server, file) for file in copies(make(), 23, folder / "in")][3:]
                 )
     for size in SIZES:
         ours, plain = (times[size, who] for who in servers)

@@ -12,7 +12,7 @@ from firstread.errors import ModelError
 from firstread.imaging.picture import prepare, resize
 from firstread.models.card import shipped_card
 from firstread.models.model import Model
-from firstread.training.imagenet import POOLED_BEFORE
+from firstread.training.imagenet import VGG16
 from tests.support.images import chest_picture
 from tests.support.processes import firstread
 
@@ -45,7 +45,7 @@ def _pytorch_rate():
     widths = [3, 64, 64, 128, 128, 256, 256, 256, *[512] * 6]
     network = torch.nn.Sequential()
     for number in range(13):
-        network.extend([torch.nn.MaxPool2d(2)] * (number in POOLED_BEFORE))
+        network.extend([torch.nn.MaxPool2d(2)] * (number in VGG16.pooled_before))
         network.extend(
             [torch.nn.Conv2d(*widths[number : number + 2], 3, padding=1), torch.nn.ReLU()]
         )

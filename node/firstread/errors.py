@@ -18,7 +18,19 @@ class LabelsError(FirstReadError):
 
 
 class ImageError(FirstReadError):
-    """One file or its pixels cannot be read. Trying again would not help."""
+    """A file, its pixels or its series cannot be read. Trying again would not help."""
+
+    cause = "unreadable"
+
+
+class IncompleteError(ImageError):
+    """Part of a series has not arrived."""
+
+    cause = "incomplete"
+
+
+class TooLargeError(ImageError):
+    cause = "too large"
 
 
 class PeerError(FirstReadError):

@@ -7,8 +7,10 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
-    if not sys.stderr.isatty():
+def track(
+    items: Iterable[Item], description: str | None, total: int | None = None
+) -> Iterable[Item]:
+    if not description or not sys.stderr.isatty():
         return items
     return _with_bar(items, description, total)
 

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 
 from firstread.cli import main
 from firstread.models.card import Card, shipped_card
@@ -20,8 +19,7 @@ from firstread.training.export import convolutions
 from firstread.training.imagenet import load_vgg16
 from tests.support.images import SAMPLES, chest, chest_picture, quantised, save
 from tests.support.processes import firstread
-
-torch.set_num_threads(1)  # Beside other tests, threads that wait for each other crawl.
+from tests.support.training import random_imagenet, train
 
 
 @pytest.fixture(scope="module")
@@ -58,35 +56,7 @@ def few(labels):
 
 @pytest.fixture(scope="module")
 def imagenet(tmp_path_factory):
-    """Random weights in VGG16's layout, and just wide enough to be thinned."""
-    widths = [3, 16, 16, 32, 32, 64, 64, 64, 128, 128, 128, 160, 160, 160]
-    torch.manual_seed(0)
-    tensors = {}
-    for layer, inputs, outputs in zip(
-        (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28), widths, widths[1:], strict=False
-    ):
-        tensors[f"features.{layer}.weight"] = (
-            torch.randn(outputs, inputs, 3, 3) * (2 / 9 / inputs) ** 0.5
-        )
-        tensors[f"features.{layer}.bias"] = torch.randn(outputs) / 100
-    save_file(tensors, file := tmp_path_factory.mktemp("imagenet") / "model.safetensors")
-    return file
-
-
-def train(labels, out, *options):
-    return main(
-        [
-            "train",
-            str(labels),
-            "--out",
-            str(out),
-            "--steps",
-            "2",
-            "--epochs",
-            "1",
-            *map(str, options),
-        ]
-    )
+    return random_imagenet(tmp_path_factory.mktemp("imagenet"))
 
 
 def test_fine_tune_validate_and_score(labels, tmp_path):
@@ -117,7 +87,7 @@ def test_fine_tune_validate_and_score(labels, tmp_path):
     )
     page = (tmp_path / "validation.html").read_text()
     assert (
-        page.count("<svg") == 5 and "&lt;b&gt;Opacity" in page and not re.search("src=|href=", page)
+        page.count("<svg") == 6 and "&lt;b&gt;Opacity" in page and not re.search("src=|href=", page)
     )
 
     (tmp_path / "firstread.toml").write_text('model.card = "site.json"')

@@ -11,8 +11,7 @@ import pytest
 
 from firstread.errors import ModelError
 from firstread.imaging.picture import prepare
-from firstread.models import model as model_module
-from firstread.models import sessions
+from firstread.models import network, sessions
 from firstread.models.batching import Batcher
 from firstread.models.card import Card, shipped_card
 from firstread.models.model import Model
@@ -110,7 +109,7 @@ def test_without_a_gpu_auto_takes_the_cpu_and_cuda_refuses():
 
 @pytest.mark.skipif(not NO_GPU, reason="there is a GPU")
 def test_a_silent_fall_back_to_the_cpu_is_noticed(monkeypatch):
-    monkeypatch.setattr(model_module, "require_cuda", lambda: None)
+    monkeypatch.setattr(network, "require_cuda", lambda: None)
     with pytest.raises(ModelError, match=r"install firstread\[cuda\]"):
         Model(shipped_card("picture-check"), "cuda")
 
@@ -131,7 +130,7 @@ def cpu_as_gpu(monkeypatch):
         made.append(bound_run(session, "cpu", example))
         return made[-1]
 
-    monkeypatch.setattr(model_module, "require_cuda", lambda: None)
+    monkeypatch.setattr(network, "require_cuda", lambda: None)
     monkeypatch.setattr(sessions, "cuda_session", lambda model, graphs: sessions.cpu_session(model))
     monkeypatch.setattr(sessions, "BoundRun", bind)
     return made

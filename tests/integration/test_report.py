@@ -1,12 +1,16 @@
 import io
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import highdicom
 import pydicom
 import pytest
 from pydicom.sr.codedict import codes
 
+from firstread.ct.covid import CLASSES
+from firstread.cytology import thyroid
+from firstread.engine.findings import PROBABILITY, Box, Conclusion, Finding
+from firstread.engine.result import Status
 from tests.support.images import (
     chest,
     chest_picture,
@@ -17,7 +21,8 @@ from tests.support.images import (
     quantised,
     source_of,
 )
-from tests.support.processes import program, require, run
+from tests.support.scans import NODULES, save_all, scan
+from tests.support.validators import require_valid, require_valid_templates
 
 COMPLETE = {
     "StudyTime": "101500",
@@ -42,8 +47,29 @@ def parsed(document):
 
 
 @pytest.fixture(scope="module")
-def every_kind(analyse, tmp_path_factory):
+def of_nodules(engine_with, tmp_path_factory):
+    with closing(engine_with(NODULES)) as engine:
+        files = save_all(scan([((50, -20, 6), 7, 20)]), tmp_path_factory.mktemp("scan"))
+        return engine.analyse_series(files).report
+
+
+def with_score(report, pipeline, findings, conclusions=()):
+    scored = {"score": 0.9, "threshold": 0.5, "status": Status.FLAGGED, "pipeline": pipeline}
+    result = replace(report.result, findings=findings, conclusions=conclusions, **scored)
+    return replace(report, result=result)
+
+
+@pytest.fixture(scope="module")
+def every_kind(analyse, of_nodules, tmp_path_factory):
+    classes = tuple(Finding(kind, {PROBABILITY: 0.25}) for kind in CLASSES)
+    box = Box(of_nodules.evidence.instances[0], 0, 128, 128, 128)
+    patch = Finding(thyroid._PATCH, dict.fromkeys(thyroid._MEASURES, 0.9), box=box)
+    category = Conclusion("category", thyroid._CATEGORY, thyroid._PATCH)
     reports = {
+        "nodules": of_nodules,
+        "cancer_risk": with_score(of_nodules, "lung-nodules", of_nodules.result.findings),
+        "classes": with_score(of_nodules, "covid-ct", classes),
+        "patches": with_score(of_nodules, "thyroid-cytology", (patch, patch), (category,)),
         "flagged": analyse(flagged(**COMPLETE)).report,
         "not_flagged": analyse(cleared(**COMPLETE)).report,
         "founding": analyse(founding_header()).report,
@@ -67,26 +93,11 @@ def every_kind(analyse, tmp_path_factory):
 
 
 def test_dsrdump_and_dciodvfy_find_no_error(every_kind):
-    for file in every_kind:
-        dump = run(program("dsrdump"), file)
-        assert "not for diagnosis" in run(program("dsrdump"), "+Pl", file).stdout
-        assert not [line for line in dump.stderr.splitlines() if line.startswith(("E:", "F:"))]
-        checked = run(program("dciodvfy"), file, check=False).stderr
-        assert "SR" in checked and "Error" not in checked, f"{file.name}\n{checked}"
+    require_valid(every_kind)
 
 
 def test_pixelmed_finds_no_error(every_kind):
-    jar = Path("/usr/share/java/pixelmed.jar")
-    require(jar.exists(), "libpixelmed-java")
-    limits = [f"-Djdk.xml.xpath{name}Limit=0" for name in ("ExprOp", "ExprGrp", "TotalOp")]
-    # One JVM for all the files, since it takes many seconds to compile the templates.
-    driver = Path(__file__).parents[1] / "support/ValidateReports.java"
-    output = run(
-        program("java"), *limits, "-XX:TieredStopAtLevel=1", "-cp", jar, driver, *every_kind
-    ).stdout
-    assert output.count("Found Root Template TID_1500") == len(every_kind) // 2, output
-    assert output.count("IOD validation complete") == len(every_kind)
-    assert "Error" not in output, output
+    require_valid_templates(every_kind, measurement_reports=len(every_kind) // 2)
 
 
 def test_highdicom_reads_the_result(analyse):
@@ -105,6 +116,17 @@ def test_highdicom_reads_the_result(analyse):
     )
     assert (report.VerificationFlag, report.RequestedProcedurePriority) == ("UNVERIFIED", "HIGH")
     assert "HIGH" in report.SeriesDescription
+
+
+def test_highdicom_reads_a_nodules_place_and_attributes(of_nodules):
+    report = highdicom.sr.Comprehensive3DSR.from_dataset(parsed(of_nodules.encode()))
+    group, best = (
+        report.content.get_planar_roi_measurement_groups()[0],
+        of_nodules.result.findings[0],
+    )
+    assert group.roi.value[0] == pytest.approx(best.position_mm, abs=0.01)
+    assert group.roi.frame_of_reference_uid == of_nodules.evidence.frame_of_reference
+    assert [each.value for each in group.get_measurements()] == list(best.values.values())
 
 
 def test_an_unflagged_report_sets_no_priority_and_never_says_normal(analyse):

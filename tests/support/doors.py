@@ -4,6 +4,7 @@ import io
 import json
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pydicom
 import urllib3
@@ -64,7 +65,11 @@ class Door(Service):
     def trail(self, image):
         return (self.api(f"images?q={image.SOPInstanceUID}") or {"images": []})["images"]
 
-    def result(self, image, copies=1, delivered=True):
+    def series_result(self, image, analyses=1, **patience):
+        series = SimpleNamespace(SOPInstanceUID=image.SeriesInstanceUID)
+        return self.result(series, analyses, **patience)
+
+    def result(self, image, copies=1, delivered=True, **patience):
         """Wait until the image is dealt with, and give the record of its newest copy."""
 
         def finished():
@@ -73,7 +78,7 @@ class Door(Service):
             done = len(trail) >= copies and all(each["finished_at"] for each in trail)
             return trail[0] if done and not (delivered and waiting) else None
 
-        return self.until(finished)
+        return self.until(finished, **patience)
 
     def priority(self, image):
         return (self.api(f"studies/{image.StudyInstanceUID}") or {}).get("priority")

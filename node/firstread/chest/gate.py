@@ -46,22 +46,17 @@ def gate(header: Header, settings: "GateSettings") -> Verdict:
         (_published_gate(header) if settings.strict else None)
         or _modality(header)
         or refuse_class(header.text("SOPClassUID"))
-        or _species(header)
+        or species(header)
     )
     if refusal:
         return Verdict(refusal)
-    chest = _body_part(header, settings.body_parts)
+    chest = body_part(header, settings.body_parts)
     if isinstance(chest, Refusal):
         return Verdict(chest)
     refusal = _annotated_capture(header) or _for_processing(header) or _view(header)
     if refusal or chest:
         return Verdict(refusal or _age(header), names_our_anatomy=chest)
     return Verdict(None, if_ours=_age(header))
-
-
-def _is(header: Header, name: str) -> str:
-    value = "".join(filter(str.isprintable, header.text(name)[:64]))
-    return f"{name} is '{value}'" if value else f"{name} is absent"
 
 
 def _published_gate(header: Header) -> Refusal | None:
@@ -72,7 +67,7 @@ def _published_gate(header: Header) -> Refusal | None:
         (view, ["PA", "AP"]),
     ):
         if header.code(name) not in allowed:
-            reason = f"{_is(header, name)}, not {' or '.join(allowed)} (strict gate)"
+            reason = f"{header.states(name)}, not {' or '.join(allowed)} (strict gate)"
             return Refusal("strict gate", reason, ours=name == view)
     return None
 
@@ -81,17 +76,17 @@ def _modality(header: Header) -> Refusal | None:
     modality = header.code("Modality")
     if modality in ("DX", "CR") or (not modality and header.text("SOPClassUID") in _RADIOGRAPHS):
         return None
-    return Refusal("not a radiograph", f"{_is(header, 'Modality')}, not DX or CR")
+    return Refusal("not a radiograph", f"{header.states('Modality')}, not DX or CR")
 
 
-def _species(header: Header) -> Refusal | None:
+def species(header: Header) -> Refusal | None:
     species = header.code("PatientSpeciesDescription")
     if vocabulary.says_nothing(species) or "HOMO" in species or "HUMAN" in species:
         return None
-    return Refusal("not human", _is(header, "PatientSpeciesDescription"))
+    return Refusal("not human", header.states("PatientSpeciesDescription"))
 
 
-def _body_part(header: Header, local_names: tuple[str, ...]) -> Refusal | bool:
+def body_part(header: Header, local_names: tuple[str, ...]) -> Refusal | bool:
     """True for a chest, and False where the header is silent."""
     name = "BodyPartExamined"
     if vocabulary.says_nothing(header.text(name)):
@@ -103,7 +98,7 @@ def _body_part(header: Header, local_names: tuple[str, ...]) -> Refusal | bool:
             return False
     if vocabulary.names_chest(header.text(name), local_names):
         return True
-    return Refusal("another body part", f"{_is(header, name)}, not a chest")
+    return Refusal("another body part", f"{header.states(name)}, not a chest")
 
 
 def _annotated_capture(header: Header) -> Refusal | None:
@@ -133,14 +128,14 @@ def _annotated_capture(header: Header) -> Refusal | None:
     if not evidence:
         return None
     return Refusal(
-        "annotated capture", f"{_is(header, evidence[0])}: a capture made from another image"
+        "annotated capture", f"{header.states(evidence[0])}: a capture made from another image"
     )
 
 
 def _for_processing(header: Header) -> Refusal | None:
     if header.code("PresentationIntentType").replace("_", " ") == "FOR PROCESSING":
         return Refusal(
-            "for processing", f"{_is(header, 'PresentationIntentType')}: raw detector data"
+            "for processing", f"{header.states('PresentationIntentType')}: raw detector data"
         )
     if header.text("SOPClassUID") == uid.DigitalXRayImageStorageForProcessing:
         return Refusal(
@@ -152,7 +147,7 @@ def _for_processing(header: Header) -> Refusal | None:
 def _view(header: Header) -> Refusal | None:
     directions = {direction[:1] for direction in header.code("PatientOrientation").split("\\")}
     if directions & {"A", "P"} and directions & {"H", "F"}:
-        return Refusal("another view", f"{_is(header, 'PatientOrientation')}: a lateral view")
+        return Refusal("another view", f"{header.states('PatientOrientation')}: a lateral view")
     names = "ViewPosition", "ViewCodeSequence.CodeMeaning", "PatientPosition"
     views = {name: vocabulary.view(header.text(name)) for name in names}
     if vocabulary.FRONTAL_CODES.intersection(header.texts("ViewCodeSequence.CodeValue")):
@@ -161,12 +156,12 @@ def _view(header: Header) -> Refusal | None:
     against = [View.OTHER] if View.FRONTAL in views.values() else [View.OTHER, View.UNKNOWN]
     for name, view in views.items():
         if view in against:
-            return Refusal("another view", f"{_is(header, name)}, not PA or AP")
+            return Refusal("another view", f"{header.states(name)}, not PA or AP")
     return None
 
 
 def _age(header: Header) -> Refusal | None:
-    years, source = age_in_years(header.text("PatientAge")), _is(header, "PatientAge")
+    years, source = age_in_years(header.text("PatientAge")), header.states("PatientAge")
     # Anonymisers write an age of 0, so the dates have the last word on that too.
     if not years or years > _OLDEST_POSSIBLE:
         born, studied = header.date("PatientBirthDate"), header.date("StudyDate")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from firstread.chest.pose import NOT_A_CHEST, POSES, UPRIGHT, Pose
 from firstread.config.settings import Settings
 from firstread.engine.result import Refusal
-from firstread.errors import ModelError
 from firstread.imaging.picture import Picture
 from firstread.models.card import shipped_card
 from firstread.models.model import Model
@@ -22,10 +21,9 @@ class Scored:
 
 class ChestPipeline:
     def __init__(self, settings: Settings) -> None:
-        self.model = Model(settings.model.card or shipped_card("vgg16-thin"), settings.device)
+        card = settings.model.card or shipped_card("vgg16-thin")
+        self.model = Model(card, settings.device, task="pneumonia")
         self._check = Model(shipped_card("picture-check"), settings.device)
-        if self.model.card.task != "pneumonia":
-            raise ModelError(f"{settings.model.card} is a {self.model.card.task} model")
 
     def analyse(self, picture: Picture) -> Scored | Refusal:
         probabilities = self._check.predict(picture)

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import sqlalchemy as sa
 
+from firstread.chest.pipeline import ChestPipeline
 from firstread.cli.common import settings_of
 from firstread.config.settings import Settings
 from firstread.destinations.senders import make_sender
 from firstread.doors.orthanc.client import Orthanc
-from firstread.engine.pipelines import PIPELINES
+from firstread.engine.pipelines import DEFAULT_PIPELINE
+from firstread.engine.series import card_for, load_analyser
 from firstread.errors import FirstReadError, StateError
 from firstread.http_client import Endpoint
 from firstread.state.database import Database
@@ -25,7 +27,8 @@ def check(arguments: Namespace) -> int:
     shadow = ", in shadow mode" * settings.shadow
     print(f"ok    settings: {arguments.config or 'the defaults'}, {counts}{shadow}")
     checks: dict[str, Callable[[], str]] = {
-        name: partial(_model, name, settings) for name in PIPELINES
+        name: partial(_chest_model if name == DEFAULT_PIPELINE else _series_model, name, settings)
+        for name in settings.pipelines_in_use
     }
     if settings.listener.tls or settings.pages.tls or settings.pages.password:
         checks["certificates and password"] = partial(_own_secrets, settings)
@@ -45,8 +48,8 @@ def check(arguments: Namespace) -> int:
     return int(failed)
 
 
-def _model(name: str, settings: Settings) -> str:
-    model = PIPELINES[name].load(settings).model
+def _chest_model(name: str, settings: Settings) -> str:
+    model = ChestPipeline(settings).model
     started = time.perf_counter()
     model.score(np.random.default_rng(0).random((224, 224), np.float32))
     took = f"{1000 * (time.perf_counter() - started):.0f} ms"
@@ -54,6 +57,13 @@ def _model(name: str, settings: Settings) -> str:
     because = f" (no CUDA: {model.why_not_cuda})" if model.why_not_cuda else ""
     device = f"device {model.device}{because}"
     return f"model {model.name}, threshold {threshold:.4f}, one inference in {took}, {device}"
+
+
+def _series_model(name: str, settings: Settings) -> str:
+    model = load_analyser(name, card_for(name, settings), settings.device).model
+    threshold = settings.model_of(name).threshold or model.card.threshold
+    use = f"threshold {threshold:.4f}" if model.card.sets_priority else "which sets no priority"
+    return f"model {model.name}, {use}; each network ran, device {model.device}"
 
 
 def _own_secrets(settings: Settings) -> str:

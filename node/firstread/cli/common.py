@@ -1,7 +1,7 @@
 """What several commands share."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,11 +14,7 @@ if TYPE_CHECKING:
 
 
 def with_options(settings: "Settings", arguments: Namespace) -> "Settings":
-    changes: dict[str, object] = {"device": arguments.device or settings.device}
-    if card := getattr(arguments, "model", None):
-        # A threshold belongs to the weights that it was chosen for.
-        changes["model"] = type(settings.model)(card=card)
-    return settings.model_copy(update=changes)
+    return settings.model_copy(update={"device": arguments.device or settings.device})
 
 
 def settings_of(arguments: Namespace) -> "Settings":
@@ -38,7 +34,8 @@ def open_engine(
         settings = adjust(settings_of(arguments))
         if settings.workers and files > 1:
             readers.grow(settings.workers)
-        yield Engine(settings, readers)
+        with closing(Engine(settings, readers)) as engine:
+            yield engine
 
 
 def state_folder(arguments: Namespace, settings: "Settings") -> Path:
@@ -48,23 +45,6 @@ def state_folder(arguments: Namespace, settings: "Settings") -> Path:
     return (
         arguments.state or settings.state or installed_state(arguments.config) or default_folder()
     )
-
-
-def files_in(paths: Iterable[Path]) -> list[Path]:
-    return [file for path in paths for file in _files_under(path, frozenset())]
-
-
-def _files_under(path: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Without hidden files. A folder that cannot be read is listed too, so that it fails."""
-    try:
-        entries = sorted(path.iterdir())
-    except OSError:
-        yield path
-        return
-    if path.resolve() not in above:
-        for entry in entries:
-            if not entry.name.startswith("."):
-                yield from _files_under(entry, above | {path.resolve()})
 
 
 def printable(text: object) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pydicom
 
-from firstread.cli.common import files_in, printable
+from firstread.cli.common import printable
 from firstread.cli.demo_servers import (
     Server,
     start_listener,
@@ -23,6 +23,7 @@ from firstread.config.destinations import CStore
 from firstread.config.settings import Limits
 from firstread.destinations.cstore import CStoreSender
 from firstread.errors import PeerError, SettingsError
+from firstread.listing import files_in
 
 
 def demo(arguments: Namespace) -> None:

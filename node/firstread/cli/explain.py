@@ -29,7 +29,7 @@ def explain(arguments: Namespace) -> int:
         [
             f"{result.status}: {result.reason}",
             f"a study of this image alone has the priority {priority or 'none'}",
-            f"model {engine.model.name} on {result.device}",
+            f"model {engine.model_of(reading.rule.pipeline).name} on {result.device}",
         ],
     )
     modality = reading.identity.modality if reading.identity else ""

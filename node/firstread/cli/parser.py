@@ -35,7 +35,7 @@ def build_parser() -> Parser:
         command.set_defaults(run=run)
         return command
 
-    for group in (_trying, _running, _models):
+    for group in (_trying, _running, _training, _measuring):
         group(add)
     return parser
 
@@ -65,7 +65,7 @@ def _trying(add: Add) -> None:
 
     score = _with_settings(add("score", "score:score", "score files and folders"))
     score.add_argument("paths", nargs="+", type=Path, metavar="PATH")
-    score.add_argument("--json", action="store_true", help="print a line of JSON for each file")
+    score.add_argument("--json", action="store_true", help="print JSON for each file or series")
     score.add_argument("--reports", type=Path, metavar="DIR", help="write the reports here")
     score.add_argument("--pipeline", metavar="NAME", help="use this pipeline, and ignore the rules")
 
@@ -133,7 +133,7 @@ def _with_labels(command: Parser) -> Parser:
     return command
 
 
-def _models(add: Add) -> None:
+def _training(add: Add) -> None:
     train = _with_labels(add("train", "train:train", "train a model (needs the extra 'train')"))
     train.formatter_class = argparse.RawDescriptionHelpFormatter
     train.epilog = "recipes:\n" + "\n".join(f"  {n:17}{r.summary}" for n, r in RECIPES.items())
@@ -149,51 +149,51 @@ def _models(add: Add) -> None:
     train.add_argument("--seed", type=_whole(0), default=0)
     train.add_argument("--epochs", type=_whole(1), help="default: the recipe's")
     train.add_argument("--steps", type=_whole(1), help="in an epoch (default: the recipe's)")
-    train.add_argument(
-        "--members", type=_whole(1), help="networks to average (default: 1, or as --start-from)"
-    )
-    train.add_argument(
-        "--side",
-        type=int,
-        choices=range(128, 225, 16),
-        help="for vgg16-thin: pixels a side (default: 160, or as --start-from)",
-    )
+    train.add_argument("--batch", type=_whole(2), help="default: the recipe's")
     train.add_argument("--validation-share", type=_share, default=0.15, metavar="SHARE")
-    train.add_argument(
-        "--start-from", metavar="CARD", help="fine-tune this vgg16-thin model, or 'shipped'"
-    )
-    train.add_argument(
-        "--imagenet", type=Path, metavar="FILE", help="VGG16 weights, instead of the download"
-    )
-    train.add_argument(
-        "--noisy-source",
-        action="append",
-        default=[],
-        metavar="SOURCE",
-        help="its labels were mined from reports",
-    )
-    train.add_argument(
-        "--mix",
-        type=_mix,
-        default=(),
-        metavar="P,O,H",
-        help="the real shares of positive, other finding and healthy",
-    )
-    train.add_argument(
-        "--not-chest",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="for picture-check: other pictures",
-    )
-    train.add_argument(
-        "--ct", type=Path, metavar="DIR", help="for picture-check: a chest CT series"
-    )
     train.add_argument(
         "--credit", action="append", default=[], metavar="TEXT", help="of the data, for the card"
     )
+    option = train.add_argument_group("for some recipes").add_argument
+    option("--start-from", metavar="CARD", help="go on from this model, or from 'shipped'")
+    option("--imagenet", type=Path, metavar="FILE", help="VGG weights, instead of the download")
+    option("--members", type=_whole(1), help="networks to average (default: 1, or as --start-from)")
+    option(
+        "--side",
+        type=int,
+        choices=range(128, 225, 16),
+        metavar="PIXELS",
+        help="vgg16-thin: of its input, 128 to 224 (default: 160, or as --start-from)",
+    )
+    option(
+        "--noisy-source",
+        type=str.lower,
+        action="append",
+        metavar="SOURCE",
+        help="its labels were mined from reports",
+    )
+    option(
+        "--mix",
+        type=_mix,
+        metavar="P,O,H",
+        help="the real shares of positive, other finding and healthy",
+    )
+    option("--not-chest", type=Path, action="append", metavar="DIR", help="picture-check: others")
+    option("--ct", type=Path, metavar="DIR", help="picture-check: a chest CT series")
+    option("--thinner", type=_whole(1, 16), metavar="N", help="thyroid-cytology: 1/N of the width")
+    option = train.add_argument_group("as a site of a federation").add_argument
+    option("--federation", metavar="HOST:PORT", help="where `firstread federate` listens")
+    option("--ca", type=Path, metavar="PEM", help="the authority of its certificate")
+    option("--secret", type=Path, metavar="FILE", help="holds the secret that all sites share")
 
+    option = add("federate", "federate:federate", "coordinate training across sites").add_argument
+    option("--sites", type=_whole(2), required=True, metavar="N", help="how many to wait for")
+    option("--listen", default="127.0.0.1:9092", metavar="HOST:PORT", help="default: %(default)s")
+    for name, what in (("certificate", "for TLS"), ("key", "for TLS"), ("secret", "the sites'")):
+        option(f"--{name}", type=Path, required=True, metavar="FILE", help=what)
+
+
+def _measuring(add: Add) -> None:
     validate = add("validate", "validate:validate", "measure a model on labelled images")
     calibrate = add("calibrate", "validate:calibrate", "choose a threshold from your own labels")
     for command in (validate, calibrate):
@@ -201,6 +201,7 @@ def _models(add: Add) -> None:
         command.add_argument(
             "--model", type=Path, metavar="CARD", help="default: that of the settings"
         )
+        command.add_argument("--pipeline", metavar="NAME", help="default: that of the model")
         command.add_argument("--source", help="only the rows of this source")
     validate.add_argument(
         "--split",

@@ -7,15 +7,14 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from firstread.cli.common import files_in, open_engine, printable
+from firstread.cli.common import open_engine, printable
 from firstread.errors import SettingsError
-from firstread.progress import track
+from firstread.listing import files_in
 
 if TYPE_CHECKING:
-    from firstread.config.settings import Settings
-    from firstread.engine.engine import Engine
+    from firstread.engine.engine import Analysis
 
-_SHOWN = ("status", "score", "reason", "threshold", "notes", "model", "device")
+_SHOWN = ("status", "score", "reason", "threshold", "notes", "pipeline", "model", "device")
 
 
 def score(arguments: Namespace) -> int:
@@ -25,31 +24,32 @@ def score(arguments: Namespace) -> int:
     if arguments.reports:
         arguments.reports.mkdir(parents=True, exist_ok=True)
     counts: Counter[str] = Counter()
-    with open_engine(
-        arguments, len(files), lambda s: _with_pipeline(s, arguments.pipeline)
-    ) as engine:
+    models: dict[str, str] = {}
+    only = arguments.pipeline
+    with open_engine(arguments, len(files), lambda s: s.with_only(only) if only else s) as engine:
+        from firstread.engine.folders import analyse_files
+
         width = min(60, max(len(str(file)) for file in files))
         if not arguments.json:
             print(f"{'STATUS':12}{'SCORE':7}{'FILE':{width}}  REASON")
-        lines = engine.map(lambda file: _score(engine, file, arguments.reports), files)
-        for line in track(lines, "Scoring", len(files)):
+        for path, analysis in analyse_files(engine, files, "Scoring"):
+            line = _line(path, analysis, arguments.reports)
             counts[line["status"].replace("_", " ")] += 1
+            models[engine.model_of(line["pipeline"]).name] = line["device"]
             print(json.dumps(line) if arguments.json else _row(line, width), flush=True)
-        if not arguments.json:
-            totals = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-            model = engine.model
-            print(
-                f"{totals}. Model {model.name} on {model.device}. Not for diagnosis.",
-                file=sys.stderr,
-            )
+    if not arguments.json:
+        totals = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        used = ", ".join(f"{model} on {device}" for model, device in models.items())
+        print(f"{totals}. Model {used}. Not for diagnosis.", file=sys.stderr)
     return int("failed" in counts)
 
 
-def _score(engine: "Engine", file: Path, folder: Path | None) -> dict[str, Any]:
-    from firstread.engine.sources import FileSource
-
-    analysis = engine.analyse(FileSource(file))
-    line = {"path": str(file)} | {name: getattr(analysis.result, name) for name in _SHOWN}
+def _line(path: Path, analysis: "Analysis", folder: Path | None) -> dict[str, Any]:
+    result = analysis.result
+    line = {"path": str(path)} | {name: getattr(result, name) for name in _SHOWN}
+    if analysis.evidence:
+        line |= {each.key: each.value.meaning for each in result.conclusions}
+        line["findings"] = [finding.as_json() for finding in result.findings]
     if folder and (report := analysis.report):
         line["report"] = str(folder / f"{report.uid}.dcm")
         Path(line["report"]).write_bytes(report.encode())
@@ -58,19 +58,8 @@ def _score(engine: "Engine", file: Path, folder: Path | None) -> dict[str, Any]:
 
 def _row(line: dict[str, Any], width: int) -> str:
     value = "" if line["score"] is None else f"{line['score']:.3f}"
-    reason = printable(" ".join([line["reason"] + "." * bool(line["notes"]), *line["notes"]]))
+    parts = map(printable, [line["reason"] + "." * bool(line["notes"]), *line["notes"]])
+    reason = ("\n" + " " * 19 if "findings" in line else " ").join(parts)
     return (
         f"{line['status'].replace('_', ' '):12}{value:7}{printable(line['path']):{width}}  {reason}"
     )
-
-
-def _with_pipeline(settings: "Settings", name: str | None) -> "Settings":
-    from firstread.config.rules import Rule, known_pipeline
-
-    if name is None:
-        return settings
-    try:
-        rule = Rule(name="--pipeline", pipeline=known_pipeline(name))
-    except ValueError as error:
-        raise SettingsError(str(error)) from error
-    return settings.model_copy(update={"rules": (rule,)})

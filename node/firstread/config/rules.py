@@ -28,6 +28,12 @@ def known_pipeline(name: str) -> str:
     return name
 
 
+def series_pipeline(name: str) -> str:
+    if not PIPELINES[known_pipeline(name)].series:
+        raise ValueError(f"{name} takes its settings from [model] and [limits]")
+    return name
+
+
 class _Conditions(Strict):
     def __str__(self) -> str:
         given = {name: value for name, value in self if value}
@@ -67,11 +73,25 @@ class Rule(Strict):
         threshold = f", threshold {self.threshold}" if self.threshold else ""
         return "skip" if self.skip else self.pipeline + threshold
 
+    def mismatches(self, header: Header, origin: "Origin") -> Iterator[str]:
+        yield from self.when.mismatches(header, origin)
+        # A loose rule for CT must not take radiographs away from the chest pipeline.
+        pipeline = PIPELINES[self.pipeline]
+        if pipeline.series and (refusal := pipeline.refuse_class(header.text("SOPClassUID"))):
+            yield refusal.reason
+
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
         if self.skip and {"pipeline", "threshold"} & self.model_fields_set:
             raise ValueError("a rule that skips has no use for a pipeline or a threshold")
         return self
+
+
+class ForcedRule(Rule):
+    """What `--pipeline` puts in place of all others."""
+
+    def mismatches(self, header: Header, origin: "Origin") -> Iterator[str]:
+        yield from ()
 
 
 DEFAULT_RULE = Rule(name="default")
@@ -81,7 +101,7 @@ def choose_rule(rules: Sequence[Rule], header: Header, origin: "Origin") -> tupl
     """The first rule that matches, and why each earlier one did not."""
     passed_over: list[str] = []
     for rule in rules:
-        mismatch = next(rule.when.mismatches(header, origin), None)
+        mismatch = next(rule.mismatches(header, origin), None)
         if mismatch is None:
             return rule, passed_over
         passed_over.append(f"rule {rule.name!r} does not match: {mismatch}")

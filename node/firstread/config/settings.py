@@ -1,14 +1,24 @@
 """Everything that `firstread.toml` can say. With no file, these defaults hold."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from firstread.config.destinations import Destination, HttpPeer
-from firstread.config.rules import ImageConditions, Outcome, Route, Rule
+from firstread.config.rules import (
+    ForcedRule,
+    ImageConditions,
+    Outcome,
+    Route,
+    Rule,
+    known_pipeline,
+    series_pipeline,
+)
 from firstread.config.values import AeTitle, FilePath, OneOrMore, Port, Secret, Threshold, Tls
+from firstread.engine.pipelines import DEFAULT_PIPELINE, PIPELINES, Series
 from firstread.errors import SettingsError
 from firstread.schema import Strict, describe_problems, nearest
 
@@ -20,6 +30,15 @@ _DOORS = {"orthanc", "listener"}
 class ModelSettings(Strict):
     card: FilePath | None = None
     threshold: Threshold | None = None
+
+
+class SeriesSettings(ModelSettings):
+    """What is left out has the pipeline's own default."""
+
+    quiet_seconds: float | None = Field(default=None, gt=0, le=86400)
+    series_megabytes: int | None = Field(default=None, gt=0)
+    memory_megabytes: int | None = Field(default=None, gt=0)
+    analysis_seconds: float | None = Field(default=None, gt=0)
 
 
 class GateSettings(Strict):
@@ -75,6 +94,9 @@ class Settings(Strict):
     retention_days: float = Field(default=180, gt=0)
     text_report: bool = True
     model: ModelSettings = ModelSettings()
+    pipelines: dict[Annotated[str, AfterValidator(series_pipeline)], SeriesSettings] = Field(
+        default={}, alias="pipeline"
+    )
     gate: GateSettings = GateSettings()
     limits: Limits = Limits()
     listener: ListenerSettings = ListenerSettings()
@@ -95,9 +117,38 @@ class Settings(Strict):
                 hint = nearest(name, list(self.destinations))
                 raise ValueError(f"route[{number}].to: unknown destination {name!r}; {hint}")
         for number, rule in enumerate(self.rules[:-1], 1):
-            if rule.when == ImageConditions():
+            if rule.when == ImageConditions() and not PIPELINES[rule.pipeline].series:
                 raise ValueError(f"rule[{number}] has no conditions, so no later rule can match")
         return self
+
+    @property
+    def pipelines_in_use(self) -> list[str]:
+        return list(dict.fromkeys([DEFAULT_PIPELINE, *(rule.pipeline for rule in self.rules)]))
+
+    def model_of(self, pipeline: str) -> ModelSettings:
+        if pipeline == DEFAULT_PIPELINE:
+            return self.model
+        return self.pipelines.get(pipeline) or SeriesSettings()
+
+    def series(self, pipeline: str) -> Series:
+        defaults = PIPELINES[pipeline].series
+        assert defaults is not None
+        given = self.model_of(pipeline).model_dump(exclude={"card", "threshold"}, exclude_none=True)
+        return replace(defaults, **given)
+
+    def with_card(self, pipeline: str, card: Path) -> Self:
+        """Without any threshold of the settings, which belongs to other weights."""
+        chosen = self.model_of(pipeline).model_copy(update={"card": card, "threshold": None})
+        if pipeline == DEFAULT_PIPELINE:
+            return self.model_copy(update={"model": chosen})
+        return self.model_copy(update={"pipelines": self.pipelines | {pipeline: chosen}})
+
+    def with_only(self, pipeline: str) -> Self:
+        try:
+            rule = ForcedRule(name="--pipeline", pipeline=known_pipeline(pipeline))
+        except ValueError as error:
+            raise SettingsError(str(error)) from error
+        return self.model_copy(update={"rules": (rule,)})
 
     def destinations_for(self, outcome: Outcome) -> list[str]:
         """Those of every route that matches, and those that no route names at all."""

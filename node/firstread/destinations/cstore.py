@@ -3,8 +3,10 @@
 import socket
 import tempfile
 import threading
+import time
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydicom import uid
 from pydicom.filereader import read_file_meta_info
@@ -26,6 +28,7 @@ from firstread.isolation.pool import Pool
 _PLAIN = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 _IDLE_SECONDS = 2
 _MOST_KINDS = 40
+_MOST_QUEUED_PDUS = 128
 
 
 class CStoreSender:
@@ -151,6 +154,7 @@ class CStoreSender:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.settimeout(self._peer.timeout_seconds)
         receive_whole_pdus(event)
+        _hold_back(event.assoc)
 
     def _close_when_free(self) -> None:
         with self._lock:
@@ -160,6 +164,20 @@ class CStoreSender:
         if self._association and self._association.is_established:
             self._association.release()
         self._association = None
+
+
+def _hold_back(association: Association) -> None:
+    """pynetdicom would read a whole slide into its queue, faster than the peer takes it."""
+    provider, send = association.dul, association.dul.send_pdu
+
+    def send_when_there_is_room(primitive: Any) -> None:
+        while provider.to_provider_queue.qsize() > _MOST_QUEUED_PDUS:
+            if not (association.is_established and provider.is_alive()):
+                return
+            time.sleep(0.001)
+        send(primitive)
+
+    provider.send_pdu = send_when_there_is_room  # type: ignore[method-assign]
 
 
 @cache

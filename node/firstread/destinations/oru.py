@@ -10,6 +10,7 @@ from hl7.mllp import InvalidBlockError, open_hl7_connection
 from firstread.config.destinations import Hl7
 from firstread.destinations.message import Message
 from firstread.engine.result import Priority, Status
+from firstread.engine.wording import sentences, subject
 from firstread.errors import PeerError, RefusedError
 from firstread.state.database import Row
 
@@ -78,7 +79,7 @@ def compose(message: Message, peer: Hl7) -> str:
     segments = [
         _segment("MSH|^~\\&", header | {18: "UNICODE UTF-8"}, first=3),
         _patient(message.study),
-        *_order(message.study, when),
+        *_order(message.study, subject(message.result.pipeline), when),
         *_observations(message),
     ]
     return "\r".join(segments) + "\r"
@@ -95,9 +96,9 @@ def _patient(study: Row) -> str:
     return _segment("PID", fields)
 
 
-def _order(study: Row, when: str) -> list[str]:
+def _order(study: Row, subject: str, when: str) -> list[str]:
     fields: dict[int, Field] = {1: "1", 3: study.accession, 7: when, 18: study.accession, 22: when}
-    fields |= {4: ("FIRSTREAD", "FirstRead pneumonia triage", "L"), 24: "RAD", 25: _PRELIMINARY}
+    fields |= {4: ("FIRSTREAD", f"FirstRead {subject} triage", "L"), 24: "RAD", 25: _PRELIMINARY}
     if study.priority != Priority.HIGH:  # Saying nothing leaves the order its own priority.
         return [_segment("OBR", fields)]
     return [
@@ -113,7 +114,7 @@ def _observations(message: Message) -> list[str]:
         {2: "ST", 3: ("PRIORITY", "Study priority", "L"), 5: study.priority},
         {2: "ST", 3: ("RESULT", "Triage result", "L"), 5: result.status.value, 8: abnormal},
         {2: "ST", 3: ("110180", "Study Instance UID", "DCM"), 5: study.study_uid},
-        {2: "TX", 3: ("121106", "Comment", "DCM"), 5: " ".join(result.sentences())},
+        {2: "TX", 3: ("121106", "Comment", "DCM"), 5: " ".join(sentences(result))},
     ]
     if result.score is not None:
         certainty = "111012", "Certainty of Finding", "DCM"

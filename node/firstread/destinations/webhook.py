@@ -35,7 +35,7 @@ class WebhookSender:
             "sop_instance_uid": parcel.sop_uid,
             "report_uid": parcel.report_uid,
         }
-        shown = ("status", "score", "threshold", "reason", "notes", "model", "device")
+        shown = ("status", "score", "threshold", "reason", "notes", "pipeline", "model", "device")
         self._post(parcel.id, event | {name: getattr(result, name) for name in shown})
 
     def _post(self, event_id: str, event: dict[str, Any]) -> None:

@@ -18,6 +18,10 @@ class Code(NamedTuple):
     meaning: str
 
 
+def own(value: str, meaning: str) -> Code:
+    return Code(value, PRIVATE_SCHEME, meaning)
+
+
 IMAGING_MEASUREMENT_REPORT = Code("126000", "DCM", "Imaging Measurement Report")
 LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
 ENGLISH = Code("en", "RFC5646", "English")
@@ -39,11 +43,15 @@ ALGORITHM_NAME = Code("111001", "DCM", "Algorithm Name")
 ALGORITHM_VERSION = Code("111003", "DCM", "Algorithm Version")
 ALGORITHM_PARAMETERS = Code("111002", "DCM", "Algorithm Parameters")
 COMMENT = Code("121106", "DCM", "Comment")
-PNEUMONIA = Code("233604007", "SCT", "Pneumonia")
-TRIAGE_SUMMARY = Code("SUMMARY", PRIVATE_SCHEME, "FirstRead triage summary")
-TRIAGE_RESULT = Code("RESULT", PRIVATE_SCHEME, "Triage result")
-FLAGGED = Code("FLAGGED", PRIVATE_SCHEME, "Flagged")
-NOT_FLAGGED = Code("NOT_FLAGGED", PRIVATE_SCHEME, "Not flagged")
+IMAGE_REGION = Code("111030", "DCM", "Image Region")
+NO_UNITS = Code("1", "UCUM", "no units")
+MILLIMETRE = Code("mm", "UCUM", "millimeter")
+RATING = Code("{1:5}", "UCUM", "range: 1:5")
+CANDIDATES = own("CANDIDATES", "Number of candidates")
+TRIAGE_SUMMARY = own("SUMMARY", "FirstRead triage summary")
+TRIAGE_RESULT = own("RESULT", "Triage result")
+FLAGGED = own("FLAGGED", "Flagged")
+NOT_FLAGGED = own("NOT_FLAGGED", "Not flagged")
 
 Item = bytes
 """An encoded sequence item."""
@@ -97,6 +105,18 @@ def code_item(relationship: str, name: Code, value: Code) -> Item:
 
 def text_item(relationship: str, name: Code, text: str) -> Item:
     return content(relationship, "TEXT", name, TextValue=text)
+
+
+def number_item(name: Code, value: float, unit: Code, **more: Any) -> Item:
+    measured = item(MeasurementUnitsCodeSequence=coded(unit), NumericValue=f"{value:.6g}")
+    return content("CONTAINS", "NUM", name, MeasuredValueSequence=[measured], **more)
+
+
+def references(instances: Iterable[tuple[str, str]]) -> list[Item]:
+    return [
+        item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_uid)
+        for sop_class, sop_uid in instances
+    ]
 
 
 def container(name: Code, children: Iterable[Item], **more: Any) -> Item:

@@ -5,6 +5,7 @@ import mmap
 import warnings
 import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO, cast
 
 from pydicom import Dataset, config, uid
@@ -17,7 +18,10 @@ from firstread.errors import ImageError
 
 Buffer = bytes | mmap.mmap
 
-_PIXEL_DATA = 0x7FE00010
+ENOUGH_FOR_A_HEADER = 16 << 20
+
+_PER_FRAME_GROUPS, _PIXEL_DATA = 0x52009230, 0x7FE00010
+_DIGESTED_BYTES = 64 << 20
 _FIRST_OF_AN_OBJECT, _SERIES_INSTANCE_UID = 0x00080000, 0x0020000E
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0"
@@ -48,10 +52,15 @@ def parse(data: Buffer, size_limit: int) -> DicomFile:
         raise ImageError(f"the file is cut short or damaged ({type(error).__name__})") from error
 
 
+def read_header(path: Path) -> Header:
+    with path.open("rb") as file:
+        return Header(parse(file.read(ENOUGH_FOR_A_HEADER), ENOUGH_FOR_A_HEADER).dataset)
+
+
 def digest(data: Buffer) -> str:
     """Tells copies of an object apart. It leaves out the file meta, which each receiver writes."""
     data_set = memoryview(data)[144 + int.from_bytes(data[140:144], "little") :]
-    return f"{len(data_set)}-{zlib.crc32(data_set):08x}"
+    return f"{len(data_set)}-{zlib.crc32(data_set[:_DIGESTED_BYTES]):08x}"
 
 
 def _parse(data: Buffer, size_limit: int) -> DicomFile:
@@ -72,6 +81,12 @@ def _parse(data: Buffer, size_limit: int) -> DicomFile:
         return bool(found)
 
     implicit, little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
+    if Header(meta).text("MediaStorageSOPClassUID") == uid.VLWholeSlideMicroscopyImageStorage:
+        # The list of a slide's tiles may be huge, and is for the slide reader alone.
+        dataset = read_dataset(
+            stream, implicit, little, stop_when=lambda tag, *_: tag >= _PER_FRAME_GROUPS
+        )
+        return DicomFile(dataset, syntax, None, False, "")
     dataset = read_dataset(stream, implicit, little, stop_when=at_pixels)
     if not found:
         return DicomFile(dataset, syntax, None, False, _damage_in_header(dataset, len(data)))

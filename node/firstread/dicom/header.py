@@ -49,6 +49,11 @@ class Header:
     def text(self, name: str) -> str:
         return "\\".join(self.texts(name))
 
+    def states(self, name: str) -> str:
+        """The tag and its value, for a reason."""
+        value = "".join(filter(str.isprintable, self.text(name)[:64]))
+        return f"{name} is '{value}'" if value else f"{name} is absent"
+
     def code(self, name: str) -> str:
         """A code string, in the standard's letter case."""
         return self.text(name).upper()

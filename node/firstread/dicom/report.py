@@ -1,6 +1,5 @@
-"""The Structured Report of one scored image, and its plain-text companion for viewers."""
+"""The Structured Report of one image or series, and its plain-text companion for viewers."""
 
-import uuid
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,17 +9,15 @@ from pydicom import uid
 from firstread import __version__
 from firstread.dicom import content as sr
 from firstread.dicom.identity import Identity
-from firstread.engine.result import NOT_FOR_DIAGNOSIS, Result, Status
+from firstread.dicom.measurements import measurement_groups
+from firstread.dicom.uids import derived_uid
+from firstread.engine.findings import Evidence, Instance
+from firstread.engine.result import Result, Status
+from firstread.engine.wording import sentences, subject
 
 MANUFACTURER = "FirstRead"
-_NAMESPACE = uuid.UUID("6f0b6a0e-3f0b-4d0c-9c53-7d1a5b0f6c21")
 _TYPE_2 = ("PatientName", "PatientID", "StudyID", "AccessionNumber", "ReferringPhysicianName")
 _LONGEST_VALUE = 0xFFFE
-
-
-def derived_uid(*parts: object) -> str:
-    """A UID under 2.25 (PS3.5 B.2) that depends on `parts` alone."""
-    return f"2.25.{uuid.uuid5(_NAMESPACE, repr(parts)).int}"
 
 
 IMPLEMENTATION_UID = uid.UID(derived_uid("implementation"))
@@ -45,14 +42,17 @@ class Report:
     image: Identity
     result: Result
     picture_digest: str
+    evidence: Evidence | None = None
+    """For a series. `image` is then any one of its images."""
     replaces: str | None = None
 
     @property
     def basis(self) -> str:
-        """Stands for all that decides the content, other than the picture."""
+        """Stands for all that decides the content, other than one image's picture."""
         image, result = self.image, self.result
         names = image.patient_name, image.patient_id, image.patient_id_issuer, image.accession
-        ids = image.study_uid, image.series_uid, image.sop_uid
+        what = (*self.evidence.instances, self.picture_digest) if self.evidence else image.sop_uid
+        ids = image.study_uid, image.series_uid, what
         return derived_uid(names, ids, result.model, result.threshold)
 
     @property
@@ -62,16 +62,16 @@ class Report:
     def encode(self) -> bytes:
         """Comprehensive 3D SR, TID 1500."""
         flagged = self.result.status is Status.FLAGGED
-        measurements = sr.container(sr.IMAGING_MEASUREMENTS, [self._measurement_group()])
+        measurements = sr.container(sr.IMAGING_MEASUREMENTS, self._groups())
         return self._document(
             uid.Comprehensive3DSRStorage,
             self.uid,
             self.replaces,
             SeriesNumber="9001",
             SeriesDescription=(
-                "FirstRead HIGH priority: flagged for pneumonia"
+                f"FirstRead HIGH priority: flagged for {subject(self.result.pipeline)}"
                 if flagged
-                else "FirstRead: not flagged"
+                else f"FirstRead: {self._outcome}"
             ),
             ConceptNameCodeSequence=sr.coded(sr.IMAGING_MEASUREMENT_REPORT),
             ContentTemplateSequence=sr.template("1500"),
@@ -81,14 +81,13 @@ class Report:
 
     def encode_companion(self) -> bytes:
         """Basic Text SR. Viewers such as OHIF show TID 1500 only where it has coordinates."""
-        flagged = self.result.status is Status.FLAGGED
-        headline, *details = self.result.sentences()
+        headline, *details = sentences(self.result)
         return self._document(
             uid.BasicTextSRStorage,
             companion_uid(self.uid),
             self.replaces and companion_uid(self.replaces),
             SeriesNumber="9000",
-            SeriesDescription=f"Triage summary: {'FLAGGED' if flagged else 'not flagged'}",
+            SeriesDescription=f"Triage summary: {self._outcome}",
             ConceptNameCodeSequence=sr.coded(sr.TRIAGE_SUMMARY),
             ContentSequence=[
                 sr.text_item("CONTAINS", sr.TRIAGE_RESULT, headline),
@@ -96,53 +95,22 @@ class Report:
             ],
         )
 
-    def _measurement_group(self) -> sr.Item:
-        """TID 1501. It marks no location, as rules for triage software expect."""
-        result = self.result
-        verdict = sr.FLAGGED if result.status is Status.FLAGGED else sr.NOT_FLAGGED
-        tracking_uid = derived_uid("tracking", self.uid)
-        return sr.container(
-            sr.MEASUREMENT_GROUP,
-            [
-                sr.text_item("HAS OBS CONTEXT", sr.TRACKING_IDENTIFIER, "Pneumonia triage"),
-                sr.content("HAS OBS CONTEXT", "UIDREF", sr.TRACKING_UID, UID=tracking_uid),
-                sr.code_item("CONTAINS", sr.FINDING, sr.PNEUMONIA),
-                self._score(),
-                sr.content("CONTAINS", "IMAGE", sr.SOURCE, ReferencedSOPSequence=self._image()),
-                sr.code_item("CONTAINS", sr.TRIAGE_RESULT, verdict),
-                *(
-                    sr.text_item("CONTAINS", sr.COMMENT, text)
-                    for text in (*result.notes, NOT_FOR_DIAGNOSIS)
-                ),
-            ],
-            ContentTemplateSequence=sr.template("1501"),
-        )
+    def _groups(self) -> list[sr.Item]:
+        source = None if self.evidence else self._instances[0]
+        frame = self.evidence.frame_of_reference if self.evidence else ""
+        return measurement_groups(self.result, self.uid, source, frame)
 
-    def _score(self) -> sr.Item:
-        """TID 300, with the algorithm's identification (TID 4019)."""
-        result = self.result
-        assert result.score is not None and result.model is not None
-        name, version = result.model.split("@")
-        algorithm = [
-            (sr.ALGORITHM_NAME, f"FirstRead {name}"),
-            (sr.ALGORITHM_VERSION, version),
-            (sr.ALGORITHM_PARAMETERS, f"threshold={result.threshold}"),
-            (sr.ALGORITHM_PARAMETERS, f"device={result.device}"),
-        ]
-        value = sr.item(
-            MeasurementUnitsCodeSequence=sr.coded(sr.PERCENT),
-            NumericValue=f"{100 * result.score:.2f}",
-        )
-        return sr.content(
-            "CONTAINS",
-            "NUM",
-            sr.CERTAINTY,
-            MeasuredValueSequence=[value],
-            ContentSequence=[sr.text_item("HAS CONCEPT MOD", *each) for each in algorithm],
-        )
+    @property
+    def _instances(self) -> tuple[Instance, ...]:
+        if self.evidence:
+            return self.evidence.instances
+        return (Instance(self.image.sop_class, self.image.sop_uid),)
 
-    def _image(self) -> list[sr.Item]:
-        return _reference(self.image.sop_class, self.image.sop_uid)
+    @property
+    def _outcome(self) -> str:
+        if self.result.score is None:
+            return f"{len(self.result.findings)} candidate(s)"
+        return "FLAGGED" if self.result.status is Status.FLAGGED else "not flagged"
 
     def _in_study(self, series: str, instances: list[sr.Item]) -> list[sr.Item]:
         in_series = sr.item(SeriesInstanceUID=series, ReferencedSOPSequence=instances)
@@ -154,7 +122,7 @@ class Report:
         image, now = self.image, datetime.now()
         exact = {name: value[:_LONGEST_VALUE] for name, value in image.exact.items() if value}
         if replaces:
-            earlier = self._in_study(series_uid(replaces), _reference(sop_class, replaces))
+            earlier = self._in_study(series_uid(replaces), sr.references([(sop_class, replaces)]))
             own["PredecessorDocumentsSequence"] = earlier
         document = sr.encode(
             **(dict.fromkeys(_TYPE_2, b"") | exact | {"StudyInstanceUID": image.study_uid}),
@@ -170,14 +138,10 @@ class Report:
             **dict.fromkeys(("SeriesDate", "ContentDate"), f"{now:%Y%m%d}"),
             **dict.fromkeys(("SeriesTime", "ContentTime"), f"{now:%H%M%S}"),
             CurrentRequestedProcedureEvidenceSequence=self._in_study(
-                image.series_uid, self._image()
+                image.series_uid, sr.references(self._instances)
             ),
         )
         return _file_header(sop_class, sop_uid) + document
-
-
-def _reference(sop_class: str, sop_uid: str) -> list[sr.Item]:
-    return [sr.item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_uid)]
 
 
 def _file_header(sop_class: str, sop_uid: str) -> bytes:

@@ -1,27 +1,33 @@
-"""Read an image in a reader process, score it, and say what came of it."""
+"""Read an image or a series in a child, score it, and say what came of it."""
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
-from firstread.chest.pipeline import ChestPipeline, Scored
+from firstread.chest.pipeline import ChestPipeline
 from firstread.config.settings import Settings
 from firstread.dicom.report import Report
-from firstread.engine.pipelines import DEFAULT_PIPELINE, PIPELINES
+from firstread.engine import series
+from firstread.engine.findings import Evidence
+from firstread.engine.pipelines import DEFAULT_PIPELINE
 from firstread.engine.reading import Reading, Request, read_in_stages
-from firstread.engine.result import Refusal, Result, Status
-from firstread.engine.sources import Origin, Source
-from firstread.errors import ModelError
+from firstread.engine.result import IN_A_SERIES, Refusal, Result, Status
+from firstread.engine.sources import FileSource, Origin, Source
+from firstread.errors import ImageError, IncompleteError, ModelError, TooLargeError
 from firstread.imaging.picture import Picture, to_bytes
 from firstread.isolation.pool import ChildCrashedError, ChildTimedOutError, Pool
+from firstread.models.bundle import Bundle
+from firstread.models.model import Model
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _TRIES = 3
+_UNLIMITED_MEGABYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,14 @@ class Analysis:
     reading: Reading
     picture: Picture | None = None
     """What the model saw, or what the picture check refused."""
+    evidence: Evidence | None = None
 
     @property
     def steps(self) -> list[str]:
         """The decisions on the way to the result, for `firstread explain`."""
         steps = list(self.reading.steps)
+        if self.result.cause == IN_A_SERIES:
+            return ["gate: passed; `firstread score` on the whole series gives its result"]
         if self.result.status.scored:
             steps.append("picture check: a frontal chest")
         return (
@@ -46,7 +55,7 @@ class Analysis:
         if not self.result.status.scored or self.picture is None or not self.reading.identity:
             return None
         digest = hashlib.sha256(to_bytes(self.picture[::4, ::4]).tobytes()).hexdigest()
-        return Report(self.reading.identity, self.result, digest)
+        return Report(self.reading.identity, self.result, digest, self.evidence)
 
 
 class Engine:
@@ -57,16 +66,29 @@ class Engine:
         self.settings = settings
         self.readers = readers
         self._choice = settings.model.card, settings.device
-        self.pipelines: dict[str, ChestPipeline] = (
-            earlier.pipelines
+        self._chest: ChestPipeline = (
+            earlier._chest
             if earlier and earlier._choice == self._choice
-            else {name: pipeline.load(settings) for name, pipeline in PIPELINES.items()}
+            else ChestPipeline(settings)
         )
-        self.model = self.pipelines[DEFAULT_PIPELINE].model
+        self.model = self._chest.model
+        # Loaded here only to be checked. They run in a child.
+        self._series_models = {
+            name: series.load_analyser(name, series.card_for(name, settings), "cpu").model
+            for name in settings.pipelines_in_use
+            if name != DEFAULT_PIPELINE
+        }
+        self._series_child: Pool | None = None
+
+    def model_of(self, pipeline: str) -> Model | Bundle:
+        return self._series_models.get(pipeline, self.model)
+
+    def threshold_of(self, pipeline: str) -> float:
+        return self.settings.model_of(pipeline).threshold or self.model_of(pipeline).card.threshold
 
     @property
     def threshold(self) -> float:
-        return self.settings.model.threshold or self.model.card.threshold
+        return self.threshold_of(DEFAULT_PIPELINE)
 
     def analyse(self, source: Source, origin: Origin | None = None) -> Analysis:
         settings = self.settings
@@ -78,9 +100,41 @@ class Engine:
             settings.limits,
             wants_digest=bool(settings.destinations),
         )
-        analysis = self._judge(self._read(request))
-        result = replace(analysis.result, device=self.model.device, rule=analysis.reading.rule.name)
-        return replace(analysis, result=result)
+        return self._signed(self._judge(self._read(request)), self.model.device)
+
+    def analyse_series(
+        self, files: Sequence[Path], origin: Origin | None = None, lost: int = 0
+    ) -> Analysis:
+        """For files that `analyse` found to be in one series, less the `lost`. One at a time."""
+        if not files:
+            return _ended(Reading().failed("incomplete", "none of its images is still here"))
+        first = self.analyse(FileSource(files[0]), origin)
+        if first.result.cause != IN_A_SERIES:  # The rules have changed since.
+            return first
+        reading, name = first.reading, first.reading.rule.pipeline
+        ours, device = self._series_models[name].card.sets_priority, self.model.device
+        try:
+            if lost:
+                raise IncompleteError(
+                    f"{lost} earlier image(s) have left the spool; send all again"
+                )
+            outcome, device = self._assess(name, files, self._threshold(reading))
+        except (ImageError, ModelError) as error:
+            analysis = _ended(reading.failed(getattr(error, "cause", "model"), str(error), ours))
+        except (ChildTimedOutError, ChildCrashedError) as error:
+            cause = "timeout" if isinstance(error, ChildTimedOutError) else "crash"
+            analysis = _ended(reading.failed(cause, f"the analysis stopped: {error}", ours))
+        else:
+            if isinstance(outcome, Refusal):
+                analysis = _ended(reading.skipped(replace(outcome, ours=outcome.ours and ours)))
+            else:
+                analysis = self._assessed(outcome, reading)
+        return self._signed(analysis, device)
+
+    def close(self) -> None:
+        """End the series' child. The next series starts another."""
+        if self._series_child:
+            self._series_child.close()
 
     def map(self, work: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
         """Results in order, with enough threads that scoring overlaps with decoding."""
@@ -112,31 +166,74 @@ class Engine:
     def _judge(self, reading: Reading) -> Analysis:
         picture = reading.picture
         if picture is not None:
-            pipeline = self.pipelines[reading.rule.pipeline]
             try:
-                outcome = pipeline.analyse(picture)
+                outcome = self._chest.analyse(picture)
             except ModelError as error:
                 reading = reading.failed("model", str(error))
             else:
                 if reading.if_ours and not isinstance(outcome, Refusal):
                     outcome = replace(reading.if_ours, ours=True)
                 if not isinstance(outcome, Refusal):
-                    return Analysis(self._result(outcome, reading), reading, outcome.picture)
+                    result = self._result(outcome.score, outcome.notes, reading)
+                    return Analysis(result, reading, outcome.picture)
                 reading = reading.skipped(outcome)
-        assert reading.result is not None
-        return Analysis(reading.result, reading, picture)
+        return _ended(reading, picture)
 
-    def _result(self, scored: Scored, reading: Reading) -> Result:
-        # Rounded first, so that the figures that people see agree with the verdict.
-        score = round(scored.score, 4)
-        threshold = max(round(reading.rule.threshold or self.threshold, 4), 0.0001)
+    def _assess(
+        self, name: str, files: Sequence[Path], threshold: float
+    ) -> tuple[series.Assessment | Refusal, str]:
+        limits, model = self.settings.series(name), self._series_models[name]
+        if sum(file.stat().st_size for file in files) > limits.series_megabytes << 20:
+            raise TooLargeError(f"the series is past the limit of {limits.series_megabytes} MB")
+        self._series_child = self._series_child or Pool(1, series.__name__)
+        on_cuda = self.model.device == "cuda"
+        *_, (outcome, device) = self._series_child.stream(
+            series.assess_in_child,
+            *(name, model.card_file, model.name, "auto" if on_cuda else "cpu", files, threshold),
+            seconds=limits.analysis_seconds,
+            # CUDA reserves far more than it uses.
+            megabytes=_UNLIMITED_MEGABYTES if on_cuda else limits.memory_megabytes,
+        )
+        assert outcome is not None
+        return outcome, device
+
+    def _assessed(self, found: series.Assessment, reading: Reading) -> Analysis:
+        result = self._result(found.score, found.notes, reading)
+        result = replace(result, findings=found.findings, conclusions=found.conclusions)
+        if found.score is None:
+            reason = f"{len(found.findings)} candidate(s); this model gives no risk or priority"
+            result = replace(result, reason=reason)
+        return Analysis(result, reading, found.picture, found.evidence)
+
+    def _threshold(self, reading: Reading) -> float:
+        # Rounded, as the score is, so that the figures that people see agree with the verdict.
+        chosen = reading.rule.threshold or self.threshold_of(reading.rule.pipeline)
+        return max(round(chosen, 4), 0.0001)
+
+    def _result(self, score: float | None, notes: tuple[str, ...], reading: Reading) -> Result:
+        model = self.model_of(reading.rule.pipeline).name
+        result = Result(Status.NOT_FLAGGED, "", model=model, notes=reading.notes + notes)
+        if score is None:
+            return result
+        score, threshold = round(score, 4), self._threshold(reading)
         flagged = score >= threshold
-        return Result(
-            Status.FLAGGED if flagged else Status.NOT_FLAGGED,
-            f"score {score:.4f} {'reaches' if flagged else 'is below'} the threshold {threshold}",
+        verb = "reaches" if flagged else "is below"
+        return replace(
+            result,
+            status=Status.FLAGGED if flagged else Status.NOT_FLAGGED,
+            reason=f"score {score:.4f} {verb} the threshold {threshold}",
             ours=True,
             score=score,
             threshold=threshold,
-            model=self.pipelines[reading.rule.pipeline].model.name,
-            notes=reading.notes + scored.notes,
         )
+
+    @staticmethod
+    def _signed(analysis: Analysis, device: str) -> Analysis:
+        rule = analysis.reading.rule
+        result = replace(analysis.result, device=device, rule=rule.name, pipeline=rule.pipeline)
+        return replace(analysis, result=result)
+
+
+def _ended(reading: Reading, picture: Picture | None = None) -> Analysis:
+    assert reading.result is not None
+    return Analysis(reading.result, reading, picture)

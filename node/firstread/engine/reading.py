@@ -10,7 +10,7 @@ from firstread.dicom.header import Header
 from firstread.dicom.identity import Identity
 from firstread.dicom.report import is_ours
 from firstread.engine.pipelines import PIPELINES
-from firstread.engine.result import Refusal, Result, Status, Verdict
+from firstread.engine.result import IN_A_SERIES, Refusal, Result, Status, Verdict
 from firstread.engine.sources import Origin, Source
 from firstread.errors import ImageError
 from firstread.imaging.picture import Picture, prepare
@@ -64,7 +64,7 @@ def read_in_stages(request: Request) -> Iterator[Reading]:
         if reading.result is None:
             yield _read_pixels(reading, file, header, request.limits)
     except ImageError as error:
-        yield reading.failed("unreadable", str(error))
+        yield reading.failed(error.cause, str(error))
     except MemoryError:
         yield reading.failed("too large", "reading it needs more memory than the limits allow")
 
@@ -77,7 +77,11 @@ def _read_header(data: Buffer, size: int, request: Request) -> tuple[Reading, Di
     rule, passed_over = choose_rule(request.rules, header, request.origin)
     verdict = header_verdict(identity, header, rule, request.gate)
     reading = Reading(identity, rule, passed_over, header.seen, verdict.names_our_anatomy)
-    if size > size_limit and not verdict.refusal:
+    if PIPELINES[rule.pipeline].series and not verdict.refusal and not identity.unusable_uid():
+        # Its size and any damage are for the series to judge, which must not go on without it.
+        reason = f"part of a series for {rule.pipeline}, which has a result of its own"
+        reading = reading.skipped(Refusal(IN_A_SERIES, reason))
+    elif size > size_limit and not verdict.refusal:
         limit = f"the limit of {request.limits.file_megabytes} MB"
         reading = reading.failed("too large", f"the file has {size >> 20} MB, past {limit}")
     elif file.damage and size <= size_limit:

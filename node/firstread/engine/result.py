@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-NOT_FOR_DIAGNOSIS = (
-    "For triage only, not for diagnosis. A radiologist must read every image, whatever this says."
-)
+from firstread.engine.findings import Conclusion, Finding
+
+IN_A_SERIES = "in a series"
+"""The cause on the record of an image whose series gets the result."""
 
 
 class Status(StrEnum):
@@ -33,7 +34,7 @@ class Refusal:
     reason: str
     """Names the tag and its value."""
     ours: bool = False
-    """It is a chest radiograph, whatever the header says of the body part."""
+    """It is what the pipeline is for, whatever the header says of the body part."""
 
 
 @dataclass(frozen=True)
@@ -52,32 +53,20 @@ class Result:
     reason: str
     cause: str = ""
     ours: bool = False
-    """A chest radiograph, or possibly one, so that it counts towards its study's priority."""
+    """It counts towards its study's priority: a chest radiograph, or possibly one, say."""
     score: float | None = None
     threshold: float | None = None
     model: str | None = None
     device: str | None = None
     rule: str | None = None
     notes: tuple[str, ...] = ()
-
-    def sentences(self) -> list[str]:
-        """The result for a person to read, with the verdict first."""
-        if self.score is None or self.threshold is None:
-            return [f"Not analysed: {self.reason}.", NOT_FOR_DIAGNOSIS]
-        flagged = self.status is Status.FLAGGED
-        return [
-            "FLAGGED for suspected pneumonia. Read this study first."
-            if flagged
-            else "Not flagged for pneumonia. Other findings were not looked for.",
-            f"Score {self.score:.2%}, threshold {self.threshold:.2%}.",
-            *self.notes,
-            f"Model {self.model}, run on {self.device}.",
-            NOT_FOR_DIAGNOSIS,
-        ]
+    pipeline: str | None = None
+    findings: tuple[Finding, ...] = ()
+    conclusions: tuple[Conclusion, ...] = ()
 
 
 def study_priority(statuses: Iterable[Status]) -> Priority | None:
-    """From the statuses of a study's chest radiographs, in any order."""
+    """From the statuses of a study's images and series that count, in any order."""
     found = set(statuses)
     if not found:
         return None

@@ -1,7 +1,8 @@
 """From PixelData, in any transfer syntax, to one array of stored values."""
 
 import io
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import imagecodecs
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from pydicom import uid
-from pydicom.encaps import generate_fragments, parse_basic_offsets
+from pydicom.encaps import encapsulate, generate_fragments, generate_frames, parse_basic_offsets
 from pydicom.pixels import apply_color_lut, convert_color_space, get_decoder
 from pydicom.pixels.utils import _get_jpg_parameters, get_j2k_parameters
 
@@ -89,6 +90,26 @@ def decode(file: DicomFile, layout: Layout, reduce: bool = True) -> Pixels:
     except Exception as error:  # Each codec has errors of its own.
         raise ImageError(f"PixelData cannot be decoded as {syntax.name}: {error}") from error
     return pixels if pixels.ndim == 3 else _stored_bits(pixels, layout)
+
+
+def decode_frames(file: DicomFile, layout: Layout, count: int) -> Iterator[Pixels]:
+    """Each frame in turn, at full size."""
+    assert file.pixels is not None
+    if count == 1:
+        frames = [file.pixels]
+    elif file.transfer_syntax in uid.UncompressedTransferSyntaxes:
+        size = len(file.pixels) // count
+        frames = [file.pixels[size * number :][:size] for number in range(count)]
+    else:
+        try:
+            parts = generate_frames(io.BytesIO(file.pixels), number_of_frames=count)
+            frames = [memoryview(encapsulate([part])) for part in parts]
+        except ValueError as error:
+            raise ImageError(f"PixelData cannot be split into frames: {error}") from error
+    if len(frames) != count:
+        raise ImageError(f"NumberOfFrames is {count}, but PixelData has {len(frames)}")
+    for frame in frames:
+        yield decode(replace(file, pixels=frame), layout, reduce=False)
 
 
 def _native(file: DicomFile, layout: Layout) -> Pixels:

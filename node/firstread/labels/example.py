@@ -2,6 +2,7 @@
 
 import math
 import random
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ class Example:
     age: float | None = None
     sex: str = ""
     boxes: tuple[Box, ...] = ()
+    category: str = ""
+    """The class of a CT, or the Bethesda category of a slide."""
     recorded_score: float | None = None
     recorded_model: str = ""
     """In the worklist's export, the model that gave `recorded_score`."""
@@ -67,15 +70,31 @@ def without_test_patients(examples: Sequence[Example]) -> list[Example]:
     return [example for example in examples if example.patient not in held_out]
 
 
+def is_held_out(name: str) -> bool:
+    """A fixed fifth of what has no split of its own is kept for measuring."""
+    return zlib.crc32(name.encode()) % 5 == 0
+
+
+def learning_and_validation(
+    examples: Sequence[Example], share: float, seed: int
+) -> tuple[list[Example], list[Example]]:
+    examples = without_test_patients(examples)
+    require_both_classes(examples, "the rows outside the test split")
+    learning, held_out = split_by_patient(examples, share, seed)
+    require_both_classes(learning, "the training rows")
+    require_both_classes(held_out, "the validation rows")
+    return learning, held_out
+
+
 def split_by_patient(
     examples: Sequence[Example], validation_share: float, seed: int
 ) -> tuple[list[Example], list[Example]]:
     """Cut validation patients from each source and kind, unless the file names its own."""
     held_out = {example.patient for example in examples if example.split == "validation"}
     if not held_out:
-        strata: dict[tuple[str, Kind], list[str]] = defaultdict(list)
+        strata: dict[tuple[str, Kind, str], list[str]] = defaultdict(list)
         for patient, example in {example.patient: example for example in examples}.items():
-            strata[example.source, example.kind].append(patient)
+            strata[example.source, example.kind, example.category].append(patient)
         chance = random.Random(seed)
         for patients in strata.values():
             count = min(math.ceil(validation_share * len(patients)), len(patients) - 1)

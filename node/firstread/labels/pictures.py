@@ -1,7 +1,6 @@
 """Labelled images of any file type, through the pixel preparation that serving uses."""
 
 import io
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from pydicom import Dataset, FileMetaDataset, dcmwrite, uid
 from firstread.config.settings import Limits
 from firstread.dicom.files import parse
 from firstread.dicom.header import Header
-from firstread.dicom.report import derived_uid
+from firstread.dicom.uids import derived_uid
 from firstread.engine.sources import FileSource
 from firstread.errors import ImageError
 from firstread.imaging.decoding import Pixels
@@ -71,8 +70,3 @@ def as_dicom(pixels: Pixels, example: Example) -> bytes:
     stream = io.BytesIO()
     dcmwrite(stream, image, enforce_file_format=True)
     return stream.getvalue()
-
-
-def is_held_out(path: Path) -> bool:
-    """A fixed fifth of the pictures that have no split of their own is kept for measuring."""
-    return zlib.crc32(path.name.encode()) % 5 == 0

@@ -1,5 +1,6 @@
 """A model's card: what the file is, how to feed it, and what was measured."""
 
+import hashlib
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, Self
@@ -10,6 +11,8 @@ from firstread.errors import ModelError
 from firstread.schema import Strict, describe_problems
 
 NAME_PATTERN = r"^[A-Za-z0-9_.-]{1,64}$"
+MAIN = "main"
+"""The role of the card's own `file`, among its parts."""
 
 
 class Input(Strict):
@@ -64,14 +67,25 @@ class Figure(Strict):
     interval: tuple[float, float] | None = None
 
 
-class Card(Strict):
-    name: str = Field(pattern=NAME_PATTERN)
-    task: Literal["pneumonia", "picture-check"] = "pneumonia"
+class Part(Strict):
     file: str
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class Card(Strict):
+    name: str = Field(pattern=NAME_PATTERN)
+    task: str = "pneumonia"
+    """Or `picture-check`, or the name of a series pipeline."""
+    file: str
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    parts: dict[str, Part] = Field(default={})
+    """A series pipeline's further networks, by their roles."""
     input: Input
     output: Output = Output()
     threshold: float = Field(gt=0, lt=1)
+    lower_thresholds: tuple[float, ...] = ()
+    """Between the categories of an ordered result."""
+    sets_priority: bool = True
     threshold_method: str = ""
     intended_use: str = ""
     algorithm: str = ""
@@ -81,8 +95,15 @@ class Card(Strict):
     figures: tuple[Figure, ...] = ()
 
     @property
+    def files(self) -> dict[str, Part]:
+        return {MAIN: Part(file=self.file, sha256=self.sha256)} | self.parts
+
+    @property
     def version(self) -> str:
-        return self.sha256[:12]
+        if not self.parts:
+            return self.sha256[:12]
+        content = [sorted(part.sha256 for part in self.files.values()), self.lower_thresholds]
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -1,59 +1,21 @@
-"""The job that takes one image from waiting to a recorded result."""
+"""The jobs that take an image or a series from waiting to a published result."""
 
-import datetime
-import logging
-import time
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Callable
 
-import cv2
-import sqlalchemy as sa
-
-from firstread.config.rules import Outcome
-from firstread.config.settings import Settings
-from firstread.dicom.identity import Identity
-from firstread.dicom.report import Report
-from firstread.engine.engine import Analysis
-from firstread.engine.reading import Reading
-from firstread.engine.result import Result, Status
-from firstread.engine.sources import Origin
 from firstread.errors import GoneError
-from firstread.imaging.picture import Picture, resize, to_bytes
-from firstread.node import routing
 from firstread.node.context import Context
 from firstread.node.delivery import Courier
-from firstread.node.patience import PASSING, patiently
-from firstread.state.database import Row, put, storable
-from firstread.state.studies import News, forget_images, study_of, update_study
-from firstread.state.tables import Purpose, images, reports, thumbnails
-
-log = logging.getLogger(__name__)
-
-_SAME_PICTURE_TOLERANCE = 0.02
-_THUMBNAIL_SIDE = 160
-_IMAGE = sa.select(images).where(images.c.id == sa.bindparam("image"))
-_UPDATE = images.update().where(images.c.id == sa.bindparam("image"))
+from firstread.node.patience import patiently
+from firstread.node.recording import guarded, origin_of, record, unfinished
+from firstread.state.studies import forget_images
+from firstread.state.tables import images
 
 
-def _same_object(table: sa.Table) -> list[sa.ColumnElement[bool]]:
-    return [table.c[name] == sa.bindparam(name) for name in ("study_key", "series_uid", "sop_uid")]
-
-
-_OTHER_COPIES = sa.select(images.c.id, images.c.status, images.c.received_at).where(
-    *_same_object(images), ~images.c.superseded, images.c.id != sa.bindparam("image")
-)
-_LATEST_REPORT = (
-    sa.select(reports.c.uid, reports.c.basis, reports.c.status, reports.c.score)
-    .where(*_same_object(reports))
-    .order_by(reports.c.created_at.desc())
-    .limit(1)
-)
-
-
-def analyse(context: Context, courier: Courier, image_id: str) -> None:
+def run(
+    analyse: Callable[[Context, str], None], context: Context, courier: Courier, image_id: str
+) -> None:
     try:
-        patiently(f"Analysing {image_id}", lambda: _analyse(context, image_id))
+        patiently(f"Analysing {image_id}", lambda: analyse(context, image_id))
     except GoneError:
         with context.database.writing() as connection:
             forget_images(connection, images.c.id == image_id)
@@ -61,115 +23,8 @@ def analyse(context: Context, courier: Courier, image_id: str) -> None:
         courier.publish(image_id)
 
 
-def _analyse(context: Context, image_id: str) -> None:
-    with context.database.reading() as connection:
-        image = connection.execute(_IMAGE, {"image": image_id}).first()
-    if image is None or image.finished_at is not None:
-        return
-    engine = context.engine
-    origin = Origin(
-        image.calling_ae, image.called_ae, datetime.date.fromtimestamp(image.received_at)
-    )
-    try:
-        analysis = engine.analyse(context.door.source(image.location), origin)
-        _record(context, engine.settings, image, analysis)
-    except (GoneError, *PASSING):
-        raise
-    except Exception as error:  # A fault of ours must end in a visible reason too.
-        log.exception("Analysing %s", image_id)
-        reading = Reading().failed("internal error", f"internal error: {type(error).__name__}")
-        assert reading.result is not None
-        _record(context, engine.settings, image, Analysis(reading.result, reading))
-
-
-def _record(context: Context, settings: Settings, image: Row, analysis: Analysis) -> None:
-    result, identity = analysis.result, analysis.reading.identity
-    place = _place(image, identity)
-    key, this = place["study_key"], {"image": image.id}
-    modality = storable(identity.modality, 16) if identity else image.modality or ""
-    values: dict[str, Any] = asdict(result) | place | this
-    values |= {"reason": storable(result.reason, 1000), "modality": modality}
-    values |= {"digest": analysis.reading.digest, "shadow": settings.shadow}
-    report = None if settings.shadow else analysis.report
-    documents = _documents(report, settings) if report else {}
-    jpeg = _thumbnail(analysis.picture) if analysis.picture is not None and result.ours else None
-    with context.database.writing(key) as connection:
-        current = connection.execute(_IMAGE, this).first()
-        if current is None or current.finished_at is not None:
-            return
-        others = connection.execute(_OTHER_COPIES, place | this).all()
-        counts = _supersede(connection, image, result, others)
-        if report and counts:
-            values["report_uid"] = _keep_report(connection, report, documents, place, settings)
-        connection.execute(_UPDATE, values | {"superseded": not counts, "finished_at": time.time()})
-        if jpeg:
-            put(connection, thumbnails, image_id=image.id, jpeg=jpeg)
-        before = study_of(connection, key)
-        is_new = result.ours and not others and image.purpose == Purpose.LIVE
-        priority = update_study(
-            connection,
-            key,
-            identity if result.ours and counts else None,
-            News(image.received_at, is_new, settings.pages.unread_hours),
-        )
-        outcome = Outcome(result.status, priority, result.score, image.calling_ae, modality)
-        changed = priority != (before.priority if before else None)
-        finished = connection.execute(_IMAGE, this).one()
-        queues = routing.plan(connection, context, settings, finished, outcome, changed)
-    context.runner.wake(queues)
-    context.metrics.observe(result, time.time() - image.received_at, image.purpose)
-    what = result.cause or result.score
-    log.debug("Image %s: %s, %s, on %s", image.id, result.status, what, result.device)
-
-
-def _place(image: Row, identity: Identity | None) -> dict[str, str]:
-    """An image whose header cannot be read is a study of its own."""
-    study = identity.study_key if identity and identity.study_uid else image.id
-    return {
-        "study_key": image.study_key or study,
-        "series_uid": storable(identity.series_uid) if identity else "",
-        "sop_uid": storable(identity.sop_uid if identity else "") or image.sop_uid or image.id,
-    }
-
-
-def _supersede(
-    connection: sa.Connection, image: Row, result: Result, others: Sequence[Row]
-) -> bool:
-    """Of several copies of an object, one counts: the newest, or else the one that was scored."""
-    rank = result.status.scored, image.received_at
-    if any((Status(other.status).scored, other.received_at) > rank for other in others):
-        return False
-    for other in others:
-        connection.execute(_UPDATE, {"image": other.id, "superseded": True})
-    return True
-
-
-def _keep_report(
-    connection: sa.Connection,
-    report: Report,
-    documents: dict[str, bytes | None],
-    place: dict[str, str],
-    settings: Settings,
-) -> str:
-    """The same image gets the same report, in any encoding. Another result replaces it."""
-    result = report.result
-    earlier = connection.execute(_LATEST_REPORT, place).first()
-    if earlier:
-        close = abs(earlier.score - result.score) <= _SAME_PICTURE_TOLERANCE
-        if close and (earlier.basis, earlier.status) == (report.basis, result.status):
-            return str(earlier.uid)
-        report = replace(report, replaces=earlier.uid)
-        documents = _documents(report, settings)
-    facts = {"basis": report.basis, "status": result.status, "score": result.score}
-    put(connection, reports, uid=report.uid, created_at=time.time(), **facts, **place, **documents)
-    return report.uid
-
-
-def _documents(report: Report, settings: Settings) -> dict[str, bytes | None]:
-    companion = report.encode_companion() if settings.text_report else None
-    return {"report": report.encode(), "companion": companion}
-
-
-def _thumbnail(picture: Picture) -> bytes:
-    small = to_bytes(resize(picture, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    return cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes()
+def analyse_image(context: Context, image_id: str) -> None:
+    if image := unfinished(context, image_id):
+        engine, source = context.engine, context.door.source(image.location)
+        analysis = guarded(image, lambda: engine.analyse(source, origin_of(image)))
+        record(context, engine.settings, image, analysis)

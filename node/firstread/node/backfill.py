@@ -77,6 +77,7 @@ def _search(context: Context, backfill: Backfill, first: date, last: date) -> No
                     received_at=time.time(),
                 )
                 for arrival in Describer(orthanc).of_study(study)
-                if arrival.location not in scored and not refuse_class(arrival.sop_class)
+                if arrival.location not in scored
+                and not refuse_class(arrival.sop_class, context.settings.pipelines_in_use)
             ],
         )

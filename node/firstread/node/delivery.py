@@ -21,6 +21,7 @@ from firstread.node.context import Context
 from firstread.node.jobs import Job, delivery_queue
 from firstread.node.patience import patiently
 from firstread.state.database import Row, storable
+from firstread.state.series import members_of
 from firstread.state.studies import result_of, study_of
 from firstread.state.tables import DeliveryState, Kind, deliveries, images, reports
 
@@ -118,7 +119,9 @@ class Courier:
         door = self._context.door
         if delivery.kind == Kind.RESULT:
             priority = partial(self._priority, image.study_key)
-            door.publish(Publication(image.location, image.study_key, _documents(image), priority))
+            member = self._context.database.row(members_of(image)) if image.is_series else None
+            location = (member or image).location
+            door.publish(Publication(location, image.study_key, _documents(image), priority))
         elif delivery.kind == Kind.MESSAGE:
             study = self._study(image.study_key)
             if study is None:

@@ -12,6 +12,7 @@ from firstread.doors.spool import Spool
 from firstread.engine.result import Status
 from firstread.node.context import Context
 from firstread.state.database import Row, put
+from firstread.state.series import series_is_open
 from firstread.state.studies import forget_images
 from firstread.state.tables import DeliveryState, Kind, deliveries, images, studies, workers
 
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 5
 SILENCE_OF_THE_DEAD_SECONDS = 20
 _STUDY_HOLD_SECONDS = 3600
+_SERIES_HOLD_SECONDS = 3600
 _BATCH = 100
 _DONE = [DeliveryState.SENT, DeliveryState.REPEAT]
 _ITS = sa.select(deliveries.c.id).where(deliveries.c.image_id == images.c.id)
@@ -60,6 +62,7 @@ def empty_spool(context: Context, spool: Spool) -> None:
     query = sa.select(images.c.id, images.c.location).where(
         images.c.location > "", images.c.finished_at < before, ~retriable, _FORWARDED, ~_UNDELIVERED
     )
+    query = query.where(~series_is_open(since=time.time() - _SERIES_HOLD_SECONDS))
     while context.database.row(query.limit(1)):
         # Asked again as the one writer, so that no delivery is planned for a file as it goes.
         with context.database.writing() as connection:

@@ -1,16 +1,16 @@
 """Record what has arrived, and queue it."""
 
 import time
-from dataclasses import asdict
 
 import sqlalchemy as sa
 
 from firstread.doors.door import Arrival
-from firstread.engine.pipelines import refuse_class
+from firstread.engine.pipelines import DEFAULT_PIPELINE, refuse_class
 from firstread.engine.result import Result, Status
 from firstread.node.context import Context
-from firstread.node.jobs import ANALYSIS_QUEUE, LAST, Job, newest_first
+from firstread.node.jobs import ANALYSIS_QUEUE, LAST, SERIES_QUEUE, Job, newest_first
 from firstread.state.database import storable
+from firstread.state.studies import columns_of
 from firstread.state.tables import Purpose, images
 
 
@@ -24,15 +24,15 @@ def admit(context: Context, arrivals: list[Arrival]) -> None:
         known = set(connection.scalars(sa.select(images.c.id).where(images.c.id.in_(ids))))
         waiting = []
         for arrival in {each.id: each for each in arrivals if each.id not in known}.values():
-            refusal = refuse_class(arrival.sop_class)
+            refusal = refuse_class(arrival.sop_class, context.settings.pipelines_in_use)
             # With nowhere to send it, a CT slice needs no job, and hardly slows its sender.
             if refusal and arrival.study_key and not context.settings.destinations:
                 result = Result(Status.SKIPPED, refusal.reason, refusal.cause)
                 finished = {"finished_at": time.time(), "superseded": False, "shadow": False}
-                passed_over.append(_columns(arrival) | asdict(result) | finished)
+                passed_over.append(_columns(arrival) | columns_of(result) | finished)
             else:
                 waiting.append(_columns(arrival))
-                place = _place(arrival, wanted=refusal is None)
+                place = _place(arrival)
                 context.queue.add(connection, Job.ANALYSE, ANALYSIS_QUEUE, arrival.id, place)
         for rows in filter(None, (waiting, passed_over)):
             connection.execute(images.insert(), rows)
@@ -44,13 +44,18 @@ def admit(context: Context, arrivals: list[Arrival]) -> None:
 def analyse_again(context: Context, which: sa.ColumnElement[bool]) -> int:
     """Queue failed images once more. Each keeps its result until there is a new one."""
     failed = (images.c.status == Status.FAILED) & ~images.c.superseded
-    update = images.update().where(which, failed, images.c.location.is_not(None))
+    update = images.update().where(
+        which, failed, images.c.location.is_not(None) | images.c.is_series
+    )
     with context.database.writing() as connection:
-        ids = connection.scalars(update.values(finished_at=None).returning(images.c.id)).all()
-        for image_id in ids:
-            context.queue.add(connection, Job.ANALYSE, ANALYSIS_QUEUE, image_id, LAST - 1)
-    context.runner.wake([ANALYSIS_QUEUE])
-    return len(ids)
+        rows = connection.execute(
+            update.values(finished_at=None).returning(images.c.id, images.c.is_series)
+        ).all()
+        for row in rows:
+            job = (Job.SERIES, SERIES_QUEUE) if row.is_series else (Job.ANALYSE, ANALYSIS_QUEUE)
+            context.queue.add(connection, *job, row.id, LAST - 1)
+    context.runner.wake([ANALYSIS_QUEUE, SERIES_QUEUE])
+    return len(rows)
 
 
 def _columns(arrival: Arrival) -> dict[str, object]:
@@ -61,7 +66,8 @@ def _columns(arrival: Arrival) -> dict[str, object]:
     }
 
 
-def _place(arrival: Arrival, wanted: bool) -> int:
+def _place(arrival: Arrival) -> int:
     if arrival.purpose is not Purpose.LIVE:
         return LAST
-    return newest_first(arrival.received_at) if wanted else LAST - 1
+    urgent = not refuse_class(arrival.sop_class, [DEFAULT_PIPELINE])
+    return newest_first(arrival.received_at) if urgent else LAST - 1

@@ -14,6 +14,8 @@ from dbos import DBOS, DBOSClient, EnqueueOptions
 from firstread.state.database import Database
 
 ANALYSIS_QUEUE = "analysis"
+SERIES_QUEUE = "series"
+"""Apart, so that long work never takes a radiograph's place."""
 LAST = 2**31 - 1
 
 _APPLICATION = "firstread"
@@ -24,6 +26,7 @@ _START_OF_2026 = 1_767_225_600
 
 class Job(StrEnum):
     ANALYSE = "analyse"
+    SERIES = "series"
     DELIVER = "deliver"
     BACKFILL = "backfill"
 
@@ -157,7 +160,8 @@ class Runner:
             time.sleep(0.003)
             while not self._finished.empty():
                 jobs.add(self._finished.get())
-            queues = self._queues - {ANALYSIS_QUEUE} if Job.DELIVER in jobs else set()
-            queues |= {ANALYSIS_QUEUE} if jobs - {Job.DELIVER} else set()
+            queues = self._queues - {ANALYSIS_QUEUE, SERIES_QUEUE} if Job.DELIVER in jobs else set()
+            queues |= {SERIES_QUEUE} if Job.SERIES in jobs else set()
+            queues |= {ANALYSIS_QUEUE} if jobs & {Job.ANALYSE, Job.BACKFILL} else set()
             self.wake(queues)
             owed |= queues

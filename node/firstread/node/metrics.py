@@ -5,6 +5,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from firstread.engine.pipelines import DEFAULT_PIPELINE
 from firstread.engine.result import Result
 from firstread.state.tables import Purpose
 
@@ -26,7 +27,7 @@ class Metrics:
             **ours,
         )
         tenths = [tenth / 10 for tenth in range(1, 11)]
-        self.scores = Histogram("score", "Pneumonia scores.", buckets=tenths, **ours)
+        self.scores = Histogram("score", "Scores of chest radiographs.", buckets=tenths, **ours)
         self.waiting_images = Gauge("waiting_images", "Images that wait for analysis.", **ours)
         self.waiting_deliveries = Gauge(
             "waiting_deliveries", "Deliveries that are not yet made.", ["destination"], **ours
@@ -40,6 +41,7 @@ class Metrics:
     def observe(self, result: Result, seconds: float, purpose: str) -> None:
         self.last_result_at = time.time()
         self.images.labels(result.status, result.cause).inc()
-        if result.score is not None and purpose == Purpose.LIVE:
+        chest = result.pipeline == DEFAULT_PIPELINE
+        if result.score is not None and chest and purpose == Purpose.LIVE:
             self.latency.observe(seconds)
             self.scores.observe(result.score)

@@ -17,14 +17,14 @@ from firstread.doors.door import Arrival, Door
 from firstread.engine.engine import Engine
 from firstread.errors import FirstReadError, StateError
 from firstread.isolation.pool import Pool
-from firstread.node import backfill, housekeeping
-from firstread.node.analysis import analyse
+from firstread.node import analysis, backfill, housekeeping
 from firstread.node.context import Context
 from firstread.node.delivery import Courier
 from firstread.node.intake import admit
-from firstread.node.jobs import ANALYSIS_QUEUE, Job, Queue, Runner, delivery_queue
+from firstread.node.jobs import ANALYSIS_QUEUE, SERIES_QUEUE, Job, Queue, Runner, delivery_queue
 from firstread.node.metrics import Metrics
 from firstread.node.patience import PASSING, brief
+from firstread.node.series import analyse_series
 from firstread.state.database import Database, put
 from firstread.state.folder import StateFolder
 from firstread.state.tables import facts
@@ -43,7 +43,8 @@ class Node:
         database.migrate()
         _claim_for(door, database)
         handlers: dict[Job, Callable[[str], None]] = {
-            Job.ANALYSE: lambda image: analyse(self.context, self.courier, image),
+            Job.ANALYSE: partial(self._analyse, analysis.analyse_image),
+            Job.SERIES: partial(self._analyse, analyse_series),
             Job.DELIVER: lambda delivery: self.courier.deliver(delivery),
             Job.BACKFILL: lambda request: backfill.run(self.context, request),
         }
@@ -59,6 +60,7 @@ class Node:
         housekeeping.beat(context, self._node_id, take_over=False)
         # A few more jobs than readers, so that scoring and storing overlap with decoding.
         context.runner.listen(ANALYSIS_QUEUE, context.engine.readers.count + 2)
+        context.runner.listen(SERIES_QUEUE, 1)
         self._listen_for_deliveries(context.settings)
         context.runner.start()
         if context.live.file:
@@ -94,6 +96,9 @@ class Node:
     def run_until_stopped(self) -> NoReturn:
         while True:
             signal.pause()
+
+    def _analyse(self, how: Callable[[Context, str], None], image_id: str) -> None:
+        analysis.run(how, self.context, self.courier, image_id)
 
     def _apply(self, settings: Settings) -> None:
         engine = Engine(settings, self.context.engine.readers, self.context.engine)

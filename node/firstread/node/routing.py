@@ -14,6 +14,7 @@ from firstread.engine.result import Status
 from firstread.node.context import Context
 from firstread.node.jobs import Job, delivery_queue
 from firstread.state.database import Row
+from firstread.state.series import members_of
 from firstread.state.tables import DeliveryState, Kind, Purpose, deliveries, images
 
 _SAME_COPIES = 3
@@ -82,7 +83,8 @@ class _Planner:
         if started and image.purpose != Purpose.BACKFILL:
             members = [image]
         elif chosen:
-            done = images.c.finished_at.is_not(None) & images.c.location.is_not(None)
+            present = images.c.location.is_not(None) | images.c.is_series
+            done = images.c.finished_at.is_not(None) & present
             members = list(self.connection.execute(sa.select(images).where(in_study, done)))
         else:
             return
@@ -92,6 +94,11 @@ class _Planner:
 
     def image(self, image: Row, name: str) -> None:
         """A device may send an image again on purpose. A loop must not, so copies are counted."""
+        if image.is_series:
+            for member in self.connection.execute(members_of(image)).all():
+                if member.location:
+                    self.image(member, name)
+            return
         earlier = self.connection.execute(_EARLIER, {"uid": image.sop_uid, "to": name}).all()
         same = [
             each

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from firstread.dicom.identity import Identity
 from firstread.engine.result import Priority, Result, Status, study_priority
 from firstread.state.database import Row, put, storable
+from firstread.state.series import has_members
 from firstread.state.tables import (
     Listing,
     Purpose,
@@ -28,11 +29,22 @@ _DESCRIPTION = (
     "description",
     "order_priority",
 )
+_OF_RESULT = (
+    "reason",
+    "cause",
+    "ours",
+    "score",
+    "threshold",
+    "model",
+    "device",
+    "rule",
+    "pipeline",
+)
 _OF_KEY = sa.select(studies).where(studies.c.key == sa.bindparam("key"))
 # A study that was once flagged stays so, even if the image is sent again with another result.
 COUNTS = images.c.ours & (~images.c.superseded | (images.c.status == Status.FLAGGED))
 _COUNTING = sa.select(
-    images.c.status, images.c.score, images.c.received_at, images.c.purpose, images.c.shadow
+    *images.c["status", "score", "received_at", "purpose", "shadow", "pipeline"]
 ).where(images.c.study_key == sa.bindparam("key"), COUNTS)
 
 
@@ -40,13 +52,18 @@ class News(NamedTuple):
     """The arrival that has just been recorded."""
 
     time: float
-    is_a_new_chest: bool
+    is_new_to_read: bool
     unread_hours: float
 
 
+def columns_of(result: Result) -> dict[str, Any]:
+    """Findings are kept in the report, and as the text of the notes."""
+    values = {name: getattr(result, name) for name in ("status", "notes", *_OF_RESULT)}
+    return values | {"reason": storable(result.reason, 1000)}
+
+
 def result_of(image: Row) -> Result:
-    names = ("reason", "cause", "ours", "score", "threshold", "model", "device", "rule")
-    values = {name: getattr(image, name) for name in names}
+    values = {name: getattr(image, name) for name in _OF_RESULT}
     return Result(Status(image.status), notes=tuple(image.notes or ()), **values)
 
 
@@ -57,7 +74,7 @@ def study_of(connection: sa.Connection, key: str) -> Row | None:
 def update_study(
     connection: sa.Connection, key: str, newcomer: Identity | None = None, news: News | None = None
 ) -> Priority | None:
-    """`newcomer` is a chest radiograph that has just been recorded."""
+    """`newcomer` is an image that counts, and has just been recorded."""
     counting = connection.execute(_COUNTING, {"key": key}).all()
     priority = study_priority(Status(image.status) for image in counting)
     earlier = study_of(connection, key)
@@ -65,13 +82,15 @@ def update_study(
         if earlier:
             connection.execute(studies.delete().where(studies.c.key == key))
         return None
-    scores = [image.score for image in counting if image.score is not None]
+    scored = [image for image in counting if image.score is not None] or counting
+    top = max(scored, key=lambda image: (image.status == Status.FLAGGED, image.score or 0))
     # Neither a backfill nor shadow mode may take a study off the live list.
     listings = [*map(_listing, counting), *([earlier.listing] if earlier else [])]
     listing = min(listings, key=list(Listing).index)
     values: dict[str, Any] = {
         "priority": priority,
-        "score": max(scores, default=None),
+        "score": top.score,
+        "pipeline": top.pipeline,
         "listing": listing,
     }
     if newcomer or not earlier:
@@ -92,6 +111,9 @@ def forget_images(connection: sa.Connection, which: sa.ColumnElement[bool]) -> N
     connection.execute(deliveries.delete().where(deliveries.c.image_id.in_(ids)))
     connection.execute(images.delete().where(which))
     for key in {image.study_key for image in found if image.study_key}:
+        orphaned = (images.c.study_key == key) & images.c.is_series & ~has_members()
+        if orphans := connection.scalars(sa.select(images.c.id).where(orphaned)).all():
+            forget_images(connection, images.c.id.in_(orphans))
         remaining = sa.select(images.c.sop_uid).where(
             images.c.study_key == key, images.c.sop_uid.is_not(None)
         )
@@ -105,9 +127,9 @@ def _arrives_anew(study: Row, priority: Priority, news: News) -> bool:
     """Must it go before a reader again? One that is still in view keeps its place."""
     rose = priority is Priority.HIGH and study.priority != priority
     if study.read_at:
-        return rose or (news.is_a_new_chest and news.time > study.read_at)
+        return rose or (news.is_new_to_read and news.time > study.read_at)
     out_of_view = news.time - study.arrived_at > news.unread_hours * 3600
-    return (rose or news.is_a_new_chest) and (out_of_view or study.listing != Listing.LIVE)
+    return (rose or news.is_new_to_read) and (out_of_view or study.listing != Listing.LIVE)
 
 
 def _listing(image: Row) -> Listing:

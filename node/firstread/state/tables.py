@@ -56,7 +56,8 @@ facts = Table(
     Column("value", JSON, nullable=False),
 )
 
-# One row for each time that an object arrived. `status` is null while it waits.
+# One row for each time that an object arrived, and for each analysis of a series.
+# `status` is null while it waits.
 images = Table(
     "images",
     metadata,
@@ -66,7 +67,7 @@ images = Table(
     Column("received_at", Double, nullable=False, index=True),
     Column("calling_ae", Text, nullable=False),
     Column("called_ae", Text, nullable=False),
-    Column("study_key", Text, index=True),
+    Column("study_key", Text),
     Column("series_uid", Text),
     Column("sop_uid", Text),
     Column("modality", Text),
@@ -85,6 +86,9 @@ images = Table(
     Column("shadow", Boolean),
     Column("superseded", Boolean),
     Column("report_uid", Text),
+    Column("pipeline", Text),
+    Column("is_series", Boolean, nullable=False, default=False),
+    Index("ix_images_object", "study_key", "sop_uid"),
     Index("ix_images_status", "status", "received_at"),
 )
 
@@ -108,7 +112,8 @@ studies = Table(
     Column("listing", Text, nullable=False),
     Column("arrived_at", Double, nullable=False),
     Column("read_at", Double),
-    Column("pneumonia", Boolean),
+    Column("pipeline", Text),
+    Column("positive", Boolean),
     Index(
         "ix_studies_worklist",
         "listing",
@@ -131,7 +136,7 @@ reports = Table(
     Column("created_at", Double, nullable=False),
     Column("basis", Text, nullable=False),
     Column("status", Text, nullable=False),
-    Column("score", Double, nullable=False),
+    Column("score", Double),
     Column("report", LargeBinary, nullable=False),
     Column("companion", LargeBinary),
 )

@@ -7,46 +7,50 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
 from firstread.errors import ModelError
+from firstread.models.card import Part
+from firstread.models.sessions import Array, cpu_session, plain_run
 from firstread.training.imagenet import Convolution
 
 _TOLERANCE = 1e-3
 
 
-def export(network: nn.Module, pictures: Tensor, file: Path) -> str:
-    """Write the network, make sure that the file agrees with it, and give the file's checksum."""
+def export(network: nn.Module, inputs: Tensor, file: Path, any_size: bool = False) -> Part:
+    """With `any_size`, the file takes volumes of any depth, height and width."""
     network.eval().to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    pictures = torch.from_numpy(pictures.numpy().flatten()).reshape(pictures.shape)
+    inputs = torch.from_numpy(inputs.numpy().flatten()).reshape(inputs.shape)
+    free = {0: "batch"} | ({2: "depth", 3: "height", 4: "width"} if any_size else {})
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             network,
-            (pictures,),
-            input_names=["picture"],
-            output_names=["probability"],
-            dynamic_shapes=({0: "batch"},),
+            (inputs,),
+            input_names=["input"],
+            output_names=["output"],
+            dynamic_shapes=(free,),
             opset_version=18,
             verbose=False,
         )
     assert program is not None
-    model = program.model_proto
+    with torch.no_grad():
+        return save(program.model_proto, inputs.numpy(), network(inputs).numpy(), file)
+
+
+def save(model: onnx.ModelProto, inputs: Array, expected: Array, file: Path) -> Part:
+    """Write the model, once it is seen to give what was trained."""
     # The exporter's notes hold stack traces, and so the paths of this machine.
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         del part.metadata_props[:]
     content = model.SerializeToString()
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    with torch.no_grad():
-        expected = network(pictures).numpy()
-    difference = np.abs(session.run(None, {"picture": pictures.numpy()})[0] - expected).max()
+    difference = np.abs(plain_run(cpu_session(content))(inputs) - expected).max()
     if not difference <= _TOLERANCE:
         raise ModelError(f"the ONNX model differs from the trained network by {difference:.2g}")
     file.write_bytes(content)
-    return hashlib.sha256(content).hexdigest()
+    return Part(file=file.name, sha256=hashlib.sha256(content).hexdigest())
 
 
 def convolutions(file: Path) -> list[Convolution]:

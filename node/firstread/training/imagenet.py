@@ -1,6 +1,7 @@
-"""The convolutions of ImageNet VGG16, for grey pictures."""
+"""The convolutions of ImageNet VGG16 and VGG11."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
@@ -9,29 +10,52 @@ from torch import Tensor
 
 from firstread.errors import ModelError
 
-REPOSITORY = "timm/vgg16.tv_in1k"
-CREDIT = f"Starting weights: ImageNet VGG16 ({REPOSITORY}; Simonyan and Zisserman 2014)"
-POOLED_BEFORE = (2, 4, 7, 10)
-"""The convolutions, counted from 0, that follow a pooling layer."""
-
 Convolution = tuple[Tensor, Tensor]
 """Weight and bias."""
 
-_LAYER_NUMBERS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
+
+class Vgg(NamedTuple):
+    name: str
+    depth: int
+    pooled_before: tuple[int, ...]
+    """The convolutions, counted from 0, that follow a pooling layer."""
+
+    @property
+    def repository(self) -> str:
+        return f"timm/{self.name.lower()}.tv_in1k"
+
+    @property
+    def credit(self) -> str:
+        source = f"{self.repository}; Simonyan and Zisserman 2014"
+        return f"Starting weights: ImageNet {self.name} ({source})"
+
+
+VGG16 = Vgg("VGG16", 13, (2, 4, 7, 10))
+VGG11 = Vgg("VGG11", 8, (1, 2, 4, 6))
+
+
+def load(file: Path | None, *kinds: Vgg) -> tuple[Vgg, list[Convolution]]:
+    """Download the first of the `kinds`, or read a file of any of them."""
+    repository = kinds[0].repository
+    advice = f"--imagenet names a copy of {repository}'s model.safetensors"
+    try:
+        tensors = load_file(file or hf_hub_download(repository, "model.safetensors"))
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"cannot load {file or repository}: {error}. {advice}") from error
+    names = (f"features.{number}" for number in range(32))
+    layers = [
+        (tensors[f"{name}.weight"], tensors[f"{name}.bias"])
+        for name in names
+        if {f"{name}.weight", f"{name}.bias"} <= tensors.keys()
+    ]
+    for kind in kinds:
+        if len(layers) == kind.depth:
+            return kind, layers
+    raise ModelError(f"{file} holds no {kinds[0].name}. {advice}")
 
 
 def load_vgg16(file: Path | None) -> list[Convolution]:
-    try:
-        tensors = load_file(file or hf_hub_download(REPOSITORY, "model.safetensors"))
-        layers = [
-            (tensors[f"features.{number}.weight"], tensors[f"features.{number}.bias"])
-            for number in _LAYER_NUMBERS
-        ]
-    except (OSError, KeyError, SafetensorError) as error:
-        raise ModelError(
-            f"cannot load VGG16 weights from {file or REPOSITORY}: {error}. "
-            f"--imagenet names a copy of {REPOSITORY}'s model.safetensors"
-        ) from error
+    """For grey pictures."""
+    _, ((weight, bias), *others) = load(file, VGG16)
     # Summing over red, green and blue is the same as feeding grey to all three.
-    weight, bias = layers[0]
-    return [(weight.sum(dim=1, keepdim=True), bias), *layers[1:]]
+    return [(weight.sum(dim=1, keepdim=True), bias), *others]

@@ -1,7 +1,8 @@
-"""The training loop of every recipe: seeded, with progress, and able to resume."""
+"""The training loop of every recipe: seeded, with progress, able to resume, and to federate."""
 
 import copy
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -14,83 +15,96 @@ from torch import Tensor, nn
 from firstread.errors import SettingsError
 from firstread.models.card import Epoch
 from firstread.progress import track
+from firstread.training.recipes import Options
+from firstread.training.schedule import Schedule
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    steps_an_epoch: int
-    rate: float
-    weight_decay: float = 0
-    one_cycle: bool = False
-    """Also keeps a moving average of the weights, which is then the result."""
-    patience: int | None = None
-    """Stop after this many epochs with no better validation loss, and keep the best weights."""
-
-
-@dataclass(frozen=True)
 class Lesson:
+    name: str
+    rows: int
+    fingerprint: str
+    """Stands for the data and options. A run resumes only if it is the same."""
     loss: Callable[[np.random.Generator, float], Tensor]
     """Draws a batch and gives its loss. Its second argument is the share of the run done."""
     validate: Callable[[nn.Module], tuple[float, float]]
     """Gives the loss and the AUROC on the validation rows."""
+    before_epoch: Callable[[int], None] = lambda epoch: None
+
+
+def fingerprint(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return digest.hexdigest()
 
 
 def fit(
-    network: nn.Module, lesson: Lesson, schedule: Schedule, *, seed: int, checkpoint: Path, run: str
-) -> list[Epoch]:
-    """Train `network` in place. `run` stands for the data and options; a resume must match."""
-    network.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    total = schedule.epochs * schedule.steps_an_epoch
-    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(
-        learning, schedule.rate, weight_decay=schedule.weight_decay, fused=True
-    )
-    result = copy.deepcopy(network)
-    history = _resume(checkpoint, run, network=network, result=result, optimiser=optimiser)
-    for epoch in track(range(len(history), schedule.epochs), f"Training {checkpoint.stem}"):
-        if _epochs_since_best(history) >= (schedule.patience or schedule.epochs):
+    network: nn.Module, lesson: Lesson, schedule: Schedule, options: Options, seed: int = 0
+) -> tuple[Epoch, ...]:
+    """Train `network` in place."""
+    solid = any(parameter.dim() == 5 for parameter in network.parameters())
+    layout = torch.channels_last_3d if solid else torch.channels_last
+    network.to(DEVICE, memory_format=layout)  # type: ignore[call-overload]
+    optimiser, result = schedule.optimiser(network), copy.deepcopy(network)
+    parts = {"network": network, "result": result, "optimiser": optimiser}
+    checkpoint, site = options.out / f"{lesson.name}.checkpoint", options.site
+    run = fingerprint([lesson.fingerprint, schedule, options.seed, options.batch, bool(site)])
+    history = _resume(checkpoint, run, **parts)  # type: ignore[arg-type]
+    if not history:
+        _share(options, f"{lesson.name}, the start", lesson.rows, [network, result], average=False)
+    for epoch in track(range(len(history), schedule.epochs), f"Training {lesson.name}"):
+        # Sites that each stopped at their own best would end with different models.
+        if not site and _epochs_since_best(history) >= (schedule.patience or schedule.epochs):
             break
         # Seeding each epoch makes a resumed run the same as one that never stopped.
-        chance = np.random.default_rng((seed, epoch))
+        chance = np.random.default_rng((options.seed + seed, epoch))
         torch.manual_seed(int(chance.integers(2**31)))
+        lesson.before_epoch(epoch)
         network.train()
         losses = []
         for step in range(epoch * schedule.steps_an_epoch, (epoch + 1) * schedule.steps_an_epoch):
-            if schedule.one_cycle:
-                optimiser.param_groups[0]["lr"] = schedule.rate * _one_cycle((step + 0.5) / total)
-            loss = lesson.loss(chance, step / total)
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.rate_at(step)
+            loss = lesson.loss(chance, step / schedule.steps)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             losses.append(loss.item())
-            if schedule.one_cycle:
+            if schedule.average:
                 _move_towards(result, network, max(0.002, 10 / (step + 10)))
-        validation_loss, auroc = lesson.validate(result if schedule.one_cycle else network)
+        label = f"{lesson.name}, epoch {epoch + 1}/{schedule.epochs}"
+        _share(options, label, lesson.rows, [network, result])
+        validation_loss, auroc = lesson.validate(result if schedule.average else network)
         history.append(
             Epoch(loss=fmean(losses), validation_loss=validation_loss, validation_auroc=auroc)
         )
-        print(f"epoch {epoch + 1}/{schedule.epochs}: {history[-1]}", flush=True)
-        if not schedule.one_cycle and _epochs_since_best(history) == 0:
+        print(f"{label}: {history[-1]}", flush=True)
+        if not schedule.average and (site or _epochs_since_best(history) == 0):
             result.load_state_dict(network.state_dict())
-        _save(checkpoint, run, history, network=network, result=result, optimiser=optimiser)
+        _save(checkpoint, run, history, **parts)  # type: ignore[arg-type]
     network.load_state_dict(result.state_dict())
-    return history
+    return tuple(history)
 
 
 @torch.no_grad()
-def logits(network: nn.Module, pictures: Tensor) -> NDArray[np.float32]:
+def logits(network: nn.Module, inputs: Tensor) -> NDArray[np.float32]:
     network.eval().to(DEVICE)
-    return torch.cat([network(batch.to(DEVICE)).cpu() for batch in pictures.split(8)]).numpy()
+    return torch.cat([network(batch.to(DEVICE)).cpu() for batch in inputs.split(8)]).numpy()
 
 
-def _one_cycle(done: float) -> float:
-    warm_up = 0.1
-    if done < warm_up:
-        return done / warm_up
-    return 0.02 + 0.49 * float(1 + np.cos(np.pi * (done - warm_up) / (1 - warm_up)))
+def _share(
+    options: Options, step: str, rows: int, modules: list[nn.Module], average: bool = True
+) -> None:
+    if options.site:
+        states = (tensor for module in modules for tensor in module.state_dict().values())
+        tensors = [tensor for tensor in states if tensor.is_floating_point()]
+        arrays = [tensor.cpu().contiguous().numpy() for tensor in tensors]
+        shared = options.site.exchange(step, arrays, rows, average)
+        for tensor, array in zip(tensors, shared, strict=True):
+            tensor.copy_(torch.tensor(array))
 
 
 def _move_towards(average: nn.Module, network: nn.Module, share: float) -> None:

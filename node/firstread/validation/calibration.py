@@ -25,7 +25,11 @@ def require_enough(truth: Sequence[bool], sensitivity: float | None) -> None:
 
 
 def calibrate(
-    cases: Sequence[Case], sensitivity: float | None, best: str | None, prevalence: float | None
+    cases: Sequence[Case],
+    sensitivity: float | None,
+    best: str | None,
+    prevalence: float | None,
+    section: str,
 ) -> list[str]:
     """Gives the lines to show. A threshold applies only to images that get a score."""
     scored = [case for case in cases if case.result.score is not None]
@@ -54,5 +58,5 @@ def calibrate(
         f"F1 {f1(rates[0], rates[1], at):.3f} at a prevalence of {at:.1%}",
         "These figures flatter the threshold, which was chosen on the same images.",
         "Put this in firstread.toml:\n",
-        f"[model]\nthreshold = {threshold:.4f}",
+        f"[{section}]\nthreshold = {threshold:.4f}",
     ]

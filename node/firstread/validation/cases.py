@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from firstread.engine.engine import Engine
+from firstread.engine.folders import analyse_files
 from firstread.engine.result import Result, Status
 from firstread.engine.sources import FileSource
 from firstread.errors import LabelsError
 from firstread.labels.example import Example
 from firstread.labels.pictures import PICTURE_SUFFIXES, PictureSource
+from firstread.listing import files_in
 from firstread.progress import track
 
 
@@ -30,6 +32,19 @@ def score_examples(engine: Engine, examples: Sequence[Example]) -> list[Case]:
         return Case(example, engine.analyse(source).result)
 
     return list(track(engine.map(score, examples), "Scoring", len(examples)))
+
+
+def score_series(engine: Engine, examples: Sequence[Example]) -> list[Case]:
+    return [Case(example, _of_series(engine, example)) for example in track(examples, "Scoring")]
+
+
+def _of_series(engine: Engine, example: Example) -> Result:
+    results = [each.result for _, each in analyse_files(engine, files_in([example.path]))]
+    scored = [result for result in results if result.status.scored]
+    if len(scored) > 1 or not results:
+        reason = f"it holds {len(scored)} series, and a row needs one"
+        return Result(Status.FAILED, reason, "not one series")
+    return (scored or results)[-1]
 
 
 def recorded_cases(examples: Sequence[Example], model: str) -> list[Case]:

@@ -5,6 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from firstread.validation.figures import PREVALENCES
+from firstread.validation.tables import cell
 
 
 def render_html(results: dict[str, Any]) -> str:
@@ -14,4 +15,4 @@ def render_html(results: dict[str, Any]) -> str:
         undefined=StrictUndefined,
     )
     template = environment.get_template("report.html")
-    return template.render(results, prevalences=PREVALENCES, zip=zip)
+    return template.render(results, prevalences=PREVALENCES, zip=zip, cell=cell)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from firstread import __version__
-from firstread.engine.engine import Engine
 from firstread.engine.result import Status
 from firstread.labels.example import Example
 from firstread.labels.statistics import Curve, f1, ppv
+from firstread.models.bundle import Bundle
+from firstread.models.model import Model
 from firstread.validation.cases import Case
 from firstread.validation.figures import figures
 from firstread.validation.reading_list import simulate
+from firstread.validation.tables import Table
 
 _AGE_BANDS = {18: "0 to 17", 40: "18 to 39", 65: "40 to 64", 80: "65 to 79", 200: "80 and over"}
 _CURVE_POINTS = 300
@@ -33,16 +35,18 @@ _GROUPS: dict[str, Callable[[Example], str]] = {
 }
 
 
-def measure(cases: Sequence[Case], engine: Engine, data: str) -> dict[str, Any]:
+def measure(
+    cases: Sequence[Case], model: Model | Bundle, threshold: float, data: str, tables: list[Table]
+) -> dict[str, Any]:
     statuses = Counter(case.result.status for case in cases)
     return {
         "firstread": __version__,
         "date": str(date.today()),
         "data": data,
-        "model": engine.model.name,
-        "device": engine.model.device,
-        "threshold": engine.threshold,
-        "card": engine.model.card.model_dump(mode="json"),
+        "model": model.name,
+        "device": model.device,
+        "threshold": threshold,
+        "card": model.card.model_dump(mode="json"),
         "statuses": {status.value: statuses[status] for status in Status},
         "not_analysed": dict(
             Counter(case.result.cause for case in cases if case.result.score is None)
@@ -50,6 +54,7 @@ def measure(cases: Sequence[Case], engine: Engine, data: str) -> dict[str, Any]:
         "patients": len({case.example.patient for case in cases}),
         "without_patient_id": sum(case.example.patient == str(case.example.path) for case in cases),
         "readers_disagree": sum(0 < case.example.truth < 1 for case in cases),
+        "tables": tables,
         "overall": figures(cases),
         "groups": {name: _by(group, cases) for name, group in _GROUPS.items()},
         "findings": _findings(cases),

@@ -8,6 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from firstread.engine.pipelines import DEFAULT_PIPELINE
 from firstread.engine.result import Status
 from firstread.state.database import Database
 from firstread.state.tables import Purpose, images
@@ -31,6 +32,7 @@ def senders(database: Database, now: float) -> list[dict[str, Any]]:
         images.c.received_at > now - _DAYS * _DAY,
         images.c.score.is_not(None),
         images.c.purpose == Purpose.LIVE,
+        images.c.pipeline == DEFAULT_PIPELINE,
         ~images.c.superseded,
     )
     by_sender = defaultdict(list)

@@ -112,7 +112,7 @@ def operations_api(node: Node) -> Blueprint:
     def tester() -> dict[str, list[str]]:
         origin = Origin(request.args.get("calling_ae", ""), request.args.get("called_ae", ""))
         tags, score = request.args.get("tags", ""), request.args.get("score", 0.5, float)
-        return {"lines": try_rules(context.settings, tags, origin, score, context.engine.threshold)}
+        return {"lines": try_rules(context.engine, tags, origin, score)}
 
     return api
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from firstread.engine.result import Status
+from firstread.engine.result import IN_A_SERIES, Status
 from firstread.node.context import Context
 from firstread.state.tables import DeliveryState, Purpose, deliveries, images
 
@@ -28,7 +28,7 @@ class Health:
 
 
 def health(context: Context) -> Health:
-    live = sa.case((images.c.purpose == Purpose.LIVE, images.c.received_at))
+    live = sa.case(((images.c.purpose == Purpose.LIVE) & ~images.c.is_series, images.c.received_at))
     waiting = sa.select(sa.func.count(), sa.func.min(live)).where(images.c.status.is_(None))
     count, since = context.database.rows(waiting)[0]
     found = Health(count, time.time() - since if since else 0, _destinations(context))
@@ -53,6 +53,7 @@ def skips(context: Context, since: float) -> list[dict[str, Any]]:
     columns = images.c.cause, images.c.modality
     query = sa.select(*columns, sa.func.count().label("images")).group_by(*columns)
     query = query.where(images.c.status == Status.SKIPPED, images.c.received_at > since)
+    query = query.where(images.c.cause != IN_A_SERIES)
     return [
         row._asdict() for row in context.database.rows(query.order_by(sa.desc("images")).limit(100))
     ]

@@ -1,24 +1,29 @@
 """The rule tester: what would happen to an image with these tags?"""
 
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.datadict import dictionary_has_tag, dictionary_VR
 
 from firstread.config.rules import Outcome, choose_rule
-from firstread.config.settings import Settings
 from firstread.dicom.header import Header, tag_path
 from firstread.dicom.identity import Identity
+from firstread.engine.engine import Engine
 from firstread.engine.reading import header_verdict
 from firstread.engine.result import Priority, Status
 from firstread.engine.sources import Origin
 
+_USUAL_CLASS = {"CT": uid.CTImageStorage, "SM": uid.VLWholeSlideMicroscopyImageStorage}
 
-def try_rules(
-    settings: Settings, typed_tags: str, origin: Origin, score: float, threshold: float
-) -> list[str]:
+
+def try_rules(engine: Engine, typed_tags: str, origin: Origin, score: float) -> list[str]:
+    settings = engine.settings
     try:
         dataset = _dataset(typed_tags)
     except ValueError as error:
         return [str(error)]
+    if "SOPClassUID" not in dataset and (
+        usual := _USUAL_CLASS.get(Header(dataset).code("Modality"))
+    ):
+        dataset.SOPClassUID = usual
     identity, header = Identity.of(dataset), Header(dataset)
     rule, lines = choose_rule(settings.rules, header, origin)
     lines.append(f"rule {rule.name!r} matches")
@@ -27,8 +32,12 @@ def try_rules(
         lines.append(f"skipped: {refusal.reason}")
         ours = refusal.ours or verdict.names_our_anatomy
         status, priority = Status.SKIPPED, Priority.NOT_ANALYSED if ours else None
+    elif not engine.model_of(rule.pipeline).card.sets_priority:
+        lines.append("the gate passes it; its series gets a report, and no score or priority")
+        outcome = Outcome(Status.NOT_FLAGGED, None, None, origin.calling_ae, identity.modality)
+        return lines + settings.explain_routes(outcome)
     else:
-        threshold = rule.threshold or threshold
+        threshold = rule.threshold or engine.threshold_of(rule.pipeline)
         flagged = score >= threshold
         status = Status.FLAGGED if flagged else Status.NOT_FLAGGED
         priority = Priority.HIGH if flagged else Priority.ROUTINE

@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from firstread.engine.wording import sentences
 from firstread.state.database import Database
 from firstread.state.studies import result_of
 from firstread.state.tables import deliveries, images, studies
@@ -15,6 +16,8 @@ _OF_RESULT = (
     "reason",
     "score",
     "rule",
+    "pipeline",
+    "is_series",
     "report_uid",
     "ours",
     "shadow",
@@ -31,7 +34,7 @@ def trail(database: Database, which: sa.ColumnElement[bool], limit: int) -> list
     rows = database.rows(query.where(which).order_by(images.c.received_at.desc()).limit(limit))
     entries: dict[str, dict[str, Any]] = {
         row.id: {name: getattr(row, name) for name in (*_OF_IMAGE, *_OF_RESULT, "accession")}
-        | {"text": result_of(row).sentences() if row.status else [], "deliveries": []}
+        | {"text": sentences(result_of(row)) if row.status else [], "deliveries": []}
         for row in rows
     }
     theirs = sa.select(deliveries).where(deliveries.c.image_id.in_(entries))

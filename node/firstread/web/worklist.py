@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from firstread.config.settings import PageSettings
 from firstread.engine.result import Priority
+from firstread.engine.wording import subject
 from firstread.state.database import Database, Row, storable
 from firstread.state.tables import Listing, studies
 
@@ -61,9 +62,9 @@ def describe(study: Row, settings: PageSettings, now: float) -> dict[str, Any]:
         "waited_seconds": round(waited),
         "read": study.read_at is not None,
         "feedback": None
-        if study.pneumonia is None
+        if study.positive is None
         else "agree"
-        if study.pneumonia == flagged
+        if study.positive == flagged
         else "disagree",
         "ranked_first_because": _why_first(study, settings, waited),
         "viewer_url": _viewer_url(study, settings.viewer_url),
@@ -84,7 +85,7 @@ def _in_view(view: str, oldest: float) -> sa.ColumnElement[bool]:
 def _order(view: str, settings: PageSettings, now: float) -> list[sa.ColumnElement[Any]]:
     if view in ("read", "all"):
         return [studies.c.arrived_at.desc()]
-    # We see only pneumonia, so we must not push back a study that is urgent for another reason.
+    # We see only one finding, so we must not push back a study that is urgent for another reason.
     first = (studies.c.priority == Priority.HIGH) | (studies.c.order_priority != "")
     if view == "unread":
         first |= studies.c.arrived_at < now - settings.overdue_hours * 3600
@@ -94,7 +95,7 @@ def _order(view: str, settings: PageSettings, now: float) -> list[sa.ColumnEleme
 
 def _why_first(study: Row, settings: PageSettings, waited: float) -> str | None:
     if study.priority == Priority.HIGH:
-        return "flagged for pneumonia"
+        return f"flagged for {subject(study.pipeline)}"
     if study.order_priority:
         return f"ordered as {study.order_priority}"
     if (

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from flask import Blueprint, Response, abort, request
 
 from firstread.config.settings import PageSettings
+from firstread.engine.pipelines import DEFAULT_PIPELINE
 from firstread.engine.result import Priority
 from firstread.node.context import Context
 from firstread.state.database import storable
@@ -66,8 +67,8 @@ def worklist_api(context: Context) -> Blueprint:
         values: dict[str, Any] = {
             "read": {"read_at": time.time()},
             "unread": {"read_at": None},
-            "agree": {"pneumonia": _FLAGGED},
-            "disagree": {"pneumonia": ~_FLAGGED},
+            "agree": {"positive": _FLAGGED},
+            "disagree": {"positive": ~_FLAGGED},
         }
         if action in ("agree", "disagree"):
             which &= studies.c.score.is_not(None)
@@ -94,18 +95,20 @@ def _pages(context: Context) -> PageSettings:
 
 
 def _labels(context: Context) -> str:
-    """A row for each study with feedback, which stands for its highest-scoring image."""
+    """A row for each X-ray study with feedback, which stands for its highest-scoring image."""
     top = (images.c.study_key == studies.c.key) & (images.c.score == studies.c.score)
     query = sa.select(studies, images.c.sop_uid, images.c.model).join(images, top & COUNTS)
     rows = context.database.rows(
-        query.where(studies.c.pneumonia.is_not(None)).order_by(studies.c.arrived_at)
+        query.where(
+            studies.c.positive.is_not(None), studies.c.pipeline == DEFAULT_PIPELINE
+        ).order_by(studies.c.arrived_at)
     )
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["path", "label", "score", "model", "patient_id", "accession", "sex"])
     for row in {row.key: row for row in rows}.values():
         described = map(_inert, (row.model, row.patient_id, row.accession, row.sex))
-        writer.writerow([_inert(row.sop_uid), int(row.pneumonia), row.score, *described])
+        writer.writerow([_inert(row.sop_uid), int(row.positive), row.score, *described])
     return text.getvalue()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from firstread.doors.door import Admit
 from firstread.doors.orthanc.arrivals import Describer, all_studies, timestamp
 from firstread.doors.orthanc.client import Orthanc
-from firstread.engine.pipelines import refuse_class
+from firstread.engine.pipelines import DEFAULT_PIPELINE, refuse_class
 from firstread.errors import GoneError, PeerError, RefusedError
 from firstread.node.patience import patiently
 from firstread.state.database import Database, put
@@ -87,7 +87,7 @@ class Watcher:
             self._save(_at(cursor, page["Changes"][-1]))
         if (
             arrivals
-            and all(refuse_class(arrival.sop_class) for arrival in arrivals)
+            and all(refuse_class(each.sop_class, [DEFAULT_PIPELINE]) for each in arrivals)
             and page["Done"]
         ):
             time.sleep(_BURST_SECONDS)  # A CT is coming in: take its slices many at a time.

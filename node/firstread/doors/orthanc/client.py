@@ -6,10 +6,9 @@ from typing import Any
 
 import urllib3
 
+from firstread.dicom.files import ENOUGH_FOR_A_HEADER
 from firstread.errors import GoneError, ImageError, PeerError, RefusedError
 from firstread.http_client import Endpoint, require_success
-
-_ENOUGH_FOR_A_HEADER = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class OrthancSource:
             if size <= size_limit:
                 return response.read(), size
             with response:
-                return response.read(min(size_limit, _ENOUGH_FOR_A_HEADER)), size
+                return response.read(min(size_limit, ENOUGH_FOR_A_HEADER)), size
         except RefusedError as error:
             raise ImageError(f"the file cannot be fetched: {error}") from error
         except urllib3.exceptions.HTTPError as error:

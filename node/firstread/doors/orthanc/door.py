@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -28,16 +28,19 @@ class OrthancDoor:
 
     @contextlib.contextmanager
     def file(self, location: str) -> Iterator[Path]:
-        with tempfile.NamedTemporaryFile(dir=self._scratch) as copy:
+        with contextlib.ExitStack() as cleanup:
+            copy = self._scratch / uuid.uuid4().hex
+            cleanup.callback(copy.unlink, missing_ok=True)
             response = self.orthanc.call(
                 "GET", f"/instances/{location}/file", preload_content=False
             )
             try:
-                shutil.copyfileobj(response, copy, 1 << 20)
+                # Closed again at once, since a series may have thousands of files.
+                with copy.open("wb") as stream:
+                    shutil.copyfileobj(response, stream, 1 << 20)
             except urllib3.exceptions.HTTPError as error:
                 raise PeerError(f"Orthanc stopped sending the file: {error}") from error
-            copy.flush()
-            yield Path(copy.name)
+            yield copy
 
     def publishes(self, report_is_routed: bool) -> bool:
         return True

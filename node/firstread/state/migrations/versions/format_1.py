@@ -58,12 +58,14 @@ def upgrade() -> None:
         sa.Column("shadow", sa.Boolean()),
         sa.Column("superseded", sa.Boolean()),
         sa.Column("report_uid", sa.Text()),
+        sa.Column("pipeline", sa.Text()),
+        sa.Column("is_series", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_images_location"), "images", ["location"])
     op.create_index(op.f("ix_images_received_at"), "images", ["received_at"])
     op.create_index("ix_images_status", "images", ["status", "received_at"])
-    op.create_index(op.f("ix_images_study_key"), "images", ["study_key"])
+    op.create_index("ix_images_object", "images", ["study_key", "sop_uid"])
     op.create_table(
         "reports",
         sa.Column("uid", sa.Text(), nullable=False),
@@ -73,7 +75,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("basis", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
-        sa.Column("score", sa.Double(), nullable=False),
+        sa.Column("score", sa.Double()),
         sa.Column("report", sa.LargeBinary(), nullable=False),
         sa.Column("companion", sa.LargeBinary()),
         sa.PrimaryKeyConstraint("uid"),
@@ -97,7 +99,8 @@ def upgrade() -> None:
         sa.Column("listing", sa.Text(), nullable=False),
         sa.Column("arrived_at", sa.Double(), nullable=False),
         sa.Column("read_at", sa.Double()),
-        sa.Column("pneumonia", sa.Boolean()),
+        sa.Column("pipeline", sa.Text()),
+        sa.Column("positive", sa.Boolean()),
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index(op.f("ix_studies_accession"), "studies", ["accession"])

@@ -5,8 +5,8 @@ import numpy as np
 from numpy.random import Generator
 
 from firstread.imaging.picture import Picture, resize, stretch
-from firstread.training.augmentation import blurred, with_lettering
-from firstread.training.pictures import SIDE
+from firstread.training.chest.augmentation import blurred, with_lettering
+from firstread.training.chest.pictures import SIDE
 
 
 def part(picture: Picture, top: float, left: float, height: float, width: float) -> Picture:

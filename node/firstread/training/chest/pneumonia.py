@@ -9,20 +9,23 @@ import torch
 from torch import nn
 
 from firstread.errors import ModelError
-from firstread.labels.example import require_both_classes, split_by_patient, without_test_patients
+from firstread.labels.example import learning_and_validation
 from firstread.labels.reading import read_labels
 from firstread.labels.statistics import Curve
-from firstread.models.card import Card, Epoch, Figure, Input, Training
-from firstread.training import thin
-from firstread.training.calibration import Validation
+from firstread.models.card import Card, Epoch, Figure, Input
+from firstread.training.cards import write_card
+from firstread.training.chest import thin
+from firstread.training.chest.calibration import Validation
+from firstread.training.chest.networks import Ensemble, OpacityNetwork, published_network
+from firstread.training.chest.pictures import SIDE, Sample, as_tensor, fingerprint_of, load_samples
+from firstread.training.chest.published import PUBLISHED, BalancedLesson
 from firstread.training.export import convolutions, export
-from firstread.training.imagenet import CREDIT, load_vgg16
-from firstread.training.loop import Lesson, Schedule, fit
-from firstread.training.networks import Ensemble, OpacityNetwork, Trunk, published_network
-from firstread.training.pictures import SIDE, Sample, as_tensor, fingerprint, load_samples
-from firstread.training.published import PUBLISHED, BalancedLesson
+from firstread.training.imagenet import VGG16, load_vgg16
+from firstread.training.loop import Lesson, fit
 from firstread.training.recipes import RECIPES, Options, starting_card
+from firstread.training.schedule import Schedule
 from firstread.training.thinning import thin_vgg16
+from firstread.training.trunk import Trunk
 
 _INTENDED_USE = (
     "Orders a reading list by suspicion of pneumonia, from frontal (PA or AP) chest radiographs "
@@ -39,13 +42,13 @@ _SENSITIVITY = 0.9
 
 
 def train(options: Options) -> Path:
-    examples = without_test_patients(read_labels(options.labels, options.images))
-    require_both_classes(examples, "the rows outside the test split")
-    learning, held_out = split_by_patient(examples, options.validation_share, options.seed)
-    require_both_classes(learning, "the training rows")
+    learning, held_out = learning_and_validation(
+        read_labels(options.labels, options.images), options.validation_share, options.seed
+    )
     published = PUBLISHED.get(options.recipe)
     side = SIDE if published else options.side
-    validation = Validation(load_samples(held_out), side, options.noisy_sources, options.mix)
+    start = _starting_model(options.start_from)[1] if options.start_from else None
+    validation = Validation(load_samples(held_out), side, options.noisy_source, options.mix)
     samples = load_samples(learning)
     members, histories = zip(
         *(_member(number, samples, validation, options) for number in range(options.members)),
@@ -53,61 +56,52 @@ def train(options: Options) -> Path:
     )
     network, curve = validation.calibrate(Ensemble(members))
     threshold, method = _threshold(curve, published.sensitivity if published else _SENSITIVITY)
-    name = options.name or options.recipe
     rows = f"{validation.source} validation".strip() + (", weighted" if options.mix else "")
-    counts = Counter(f"{example.source} {example.kind}".strip() for example in learning)
-    card = Card(
-        name=name,
-        file=f"{name}.onnx",
-        sha256=export(network, validation.pictures[:4], options.out / f"{name}.onnx"),
+    return write_card(
+        options,
+        export(network, validation.pictures[:4], options.file()),
+        Counter(f"{example.source} {example.kind}".strip() for example in learning),
+        (*(start.training.histories if start and start.training else ()), *histories),
+        start.data if start else [VGG16.credit],
         input=Input(height=side, width=side),
         threshold=threshold,
         threshold_method=f"{method} on the rows '{rows}'",
         intended_use=_INTENDED_USE,
         algorithm=f"{options.members} x {RECIPES[options.recipe].summary}; Platt scaling",
         limits=_LIMITS,
-        data=(*options.credits, *_inherited_credits(options)),
-        training=Training(
-            recipe=options.recipe, options=options.for_card(), rows=counts, histories=histories
-        ),
         figures=(
             Figure(measure="AUROC", rows=rows, count=len(validation.truth), value=curve.auroc),
         ),
     )
-    card.write(options.out / f"{name}.json")
-    return options.out / f"{name}.json"
 
 
 def _member(
     number: int, samples: Sequence[Sample], validation: Validation, options: Options
-) -> tuple[nn.Module, list[Epoch]]:
-    seed = options.seed + number
-    torch.manual_seed(seed)
+) -> tuple[nn.Module, tuple[Epoch, ...]]:
+    torch.manual_seed(options.seed + number)
     length = options.epochs, options.steps_an_epoch
     network: nn.Module
+    loss: BalancedLesson | thin.OpacityLesson
     if published := PUBLISHED.get(options.recipe):
         trunk = Trunk(load_vgg16(options.imagenet), published.fixed_layers)
         network = published_network(trunk, published.batch_norm)
-        lesson = Lesson(BalancedLesson(network, samples, published), validation.measure)
-        schedule = Schedule(*length, rate=published.rate, patience=published.patience)
+        loss = BalancedLesson(network, samples, published, options.batch)
+        schedule = Schedule(*length, published.rate, patience=published.patience)
     else:
         network = _thin_network(number, samples, options)
         loss = thin.OpacityLesson(network, samples, options)
-        lesson = Lesson(loss, validation.measure)
         rate = 2e-4 if options.start_from else 1e-3
-        schedule = Schedule(*length, rate=rate, weight_decay=0.05, one_cycle=True)
-    checkpoint = options.out / f"{options.recipe}-{number + 1}.checkpoint"
-    run = fingerprint(
-        samples, schedule, seed, options.side, options.start_from, options.noisy_sources
-    )
-    return network, fit(network, lesson, schedule, seed=seed, checkpoint=checkpoint, run=run)
+        schedule = Schedule(*length, rate, weight_decay=0.05, cosine=True, average=True)
+    data = fingerprint_of(samples, options.side, options.start_from, options.noisy_source)
+    lesson = Lesson(f"{options.recipe}-{number + 1}", len(samples), data, loss, validation.measure)
+    return network, fit(network, lesson, schedule, options, seed=number)
 
 
 def _thin_network(number: int, samples: Sequence[Sample], options: Options) -> OpacityNetwork:
     rows = np.random.default_rng(options.seed + number).permutation(len(samples))[:96]
     pictures = as_tensor((samples[row].picture for row in rows), options.side)
     if not options.start_from:
-        layers = thin_vgg16(load_vgg16(options.imagenet), thin.WIDTHS, pictures)
+        layers = thin_vgg16(options.imagenet, thin.WIDTHS, pictures)
         return OpacityNetwork(Trunk(layers, thin.FIXED_LAYERS, pictures))
     path, card = _starting_model(options.start_from)
     layers = convolutions(path.parent / card.file)
@@ -122,12 +116,6 @@ def _starting_model(name: str) -> tuple[Path, Card]:
     if card.training is None or card.training.recipe != "vgg16-thin":
         raise ModelError(f"--start-from needs a model made by vgg16-thin, and {path} is not")
     return path, card
-
-
-def _inherited_credits(options: Options) -> tuple[str, ...]:
-    if options.start_from:
-        return _starting_model(options.start_from)[1].data
-    return (CREDIT,)
 
 
 def _threshold(curve: Curve, sensitivity: float | None) -> tuple[float, str]:

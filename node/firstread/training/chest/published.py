@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from firstread.imaging.picture import Picture
-from firstread.training.augmentation import random_affine, warp
+from firstread.training.chest.augmentation import random_affine, warp
+from firstread.training.chest.pictures import SIDE, Sample, as_tensor
 from firstread.training.loop import DEVICE
-from firstread.training.pictures import SIDE, Sample, as_tensor
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,6 @@ class Published:
     fixed_layers: int
     batch_norm: bool
     rate: float
-    batch: int
     degrees: float
     patience: int | None
     sensitivity: float | None
@@ -27,15 +26,18 @@ class Published:
 
 
 PUBLISHED = {
-    "vgg16-frozen": Published(13, False, 1e-4, 16, degrees=15, patience=None, sensitivity=None),
-    "vgg16-finetuned": Published(12, True, 1e-4, 64, degrees=20, patience=5, sensitivity=0.9),
+    "vgg16-frozen": Published(13, False, 1e-4, degrees=15, patience=None, sensitivity=None),
+    "vgg16-finetuned": Published(12, True, 1e-4, degrees=20, patience=5, sensitivity=0.9),
 }
 
 
 class BalancedLesson:
     """Batches with as many negatives as positives, and the cross-entropy of their labels."""
 
-    def __init__(self, network: nn.Module, samples: Sequence[Sample], recipe: Published) -> None:
+    def __init__(
+        self, network: nn.Module, samples: Sequence[Sample], recipe: Published, batch: int
+    ) -> None:
+        self.batch = batch
         self.network = network
         self.recipe = recipe
         self.classes = [
@@ -47,7 +49,7 @@ class BalancedLesson:
         batch = [
             members[row]
             for members in self.classes
-            for row in chance.integers(len(members), size=self.recipe.batch // 2)
+            for row in chance.integers(len(members), size=self.batch // 2)
         ]
         pictures = as_tensor((self._augmented(sample, chance) for sample in batch), SIDE)
         labels = torch.tensor([[float(sample.example.positive)] for sample in batch], device=DEVICE)

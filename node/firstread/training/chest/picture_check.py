@@ -14,30 +14,31 @@ from torch.nn.functional import cross_entropy
 from firstread.chest.pose import NOT_A_CHEST, POSES, UPRIGHT
 from firstread.errors import SettingsError
 from firstread.imaging.picture import Picture, prepare
-from firstread.labels.example import Example, split_by_patient, without_test_patients
-from firstread.labels.pictures import PICTURE_SUFFIXES, is_held_out
+from firstread.labels.example import Example, is_held_out, split_by_patient, without_test_patients
+from firstread.labels.pictures import PICTURE_SUFFIXES
 from firstread.labels.reading import read_labels
 from firstread.labels.statistics import Curve
-from firstread.models.card import Card, Input, Training
-from firstread.training import impostors, projections, thin
-from firstread.training.augmentation import (
+from firstread.models.card import Input
+from firstread.training.cards import write_card
+from firstread.training.chest import impostors, projections, thin
+from firstread.training.chest.augmentation import (
     as_another_device,
     blurred,
     random_affine,
     random_fill,
     warp,
 )
+from firstread.training.chest.pictures import SIDE, Sample, as_tensor, fingerprint_of, load_samples
 from firstread.training.export import export
-from firstread.training.imagenet import CREDIT, load_vgg16
-from firstread.training.loop import DEVICE, Lesson, Schedule, fit, logits
-from firstread.training.networks import Trunk
-from firstread.training.pictures import SIDE, Sample, as_tensor, fingerprint, load_samples
-from firstread.training.recipes import RECIPES, Options
+from firstread.training.imagenet import VGG16
+from firstread.training.loop import DEVICE, Lesson, fit, logits
+from firstread.training.recipes import Options
+from firstread.training.schedule import Schedule
 from firstread.training.thinning import thin_vgg16
+from firstread.training.trunk import Trunk
 
 _INPUT_SIDE = 80
 _WIDTHS = (*thin.WIDTHS[:7], 96, 96, 96)
-_BATCH = 32
 
 
 def train(options: Options) -> Path:
@@ -46,7 +47,7 @@ def train(options: Options) -> Path:
         Example(path, truth=0, patient=path.name)
         for folder in options.not_chest
         for path in sorted(folder.iterdir())
-        if path.suffix.lower() in PICTURE_SUFFIXES and not is_held_out(path)
+        if path.suffix.lower() in PICTURE_SUFFIXES and not is_held_out(path.name)
     ]
     if len(others) < 2:
         raise SettingsError("picture-check needs --not-chest, a folder of PNG or JPEG pictures")
@@ -62,7 +63,7 @@ def train(options: Options) -> Path:
     is_chest = np.arange(len(held_out)) < len(chests_out)
 
     def loss(chance: Generator, done: float) -> Tensor:
-        pictures, classes = scenes.batch(chance, _BATCH)
+        pictures, classes = scenes.batch(chance, options.batch)
         return cross_entropy(network(pictures.to(DEVICE)), classes.to(DEVICE), label_smoothing=0.02)
 
     def validate(candidate: nn.Module) -> tuple[float, float]:
@@ -70,45 +71,34 @@ def train(options: Options) -> Path:
         right = np.where(is_chest, probabilities[:, UPRIGHT], probabilities[:, NOT_A_CHEST])
         return -np.log(right).mean(), Curve.of(is_chest, probabilities[:, UPRIGHT]).auroc
 
-    schedule = Schedule(options.epochs, options.steps_an_epoch, 1e-3, 0.05, one_cycle=True)
+    length, samples = (options.epochs, options.steps_an_epoch), chests_in + others_in
+    data = fingerprint_of(samples, bool(options.ct))
     history = fit(
         network,
-        Lesson(loss, validate),
-        schedule,
-        seed=options.seed,
-        checkpoint=options.out / "picture-check.checkpoint",
-        run=fingerprint(chests_in + others_in, schedule, options.seed, bool(options.ct)),
+        Lesson("picture-check", len(samples), data, loss, validate),
+        Schedule(*length, 1e-3, 0.05, cosine=True, average=True),
+        options,
     )
-    name = options.name or options.recipe
-    rows = {"frontal chest": len(chests_in), "other": len(others_in)}
-    card = Card(
-        name=name,
+    return write_card(
+        options,
+        export(network.append(nn.Softmax(1)), held_out[-4:], options.file()),
+        {"frontal chest": len(chests_in), "other": len(others_in)},
+        [history],
+        [VGG16.credit],
         task="picture-check",
-        file=f"{name}.onnx",
-        sha256=export(network.append(nn.Softmax(1)), held_out[-4:], options.out / f"{name}.onnx"),
         input=Input(height=_INPUT_SIDE, width=_INPUT_SIDE),
         threshold=0.5,
         threshold_method="an upright frontal chest is more likely than everything else together",
         intended_use="Keeps other pictures from the pneumonia model, and puts turned ones right.",
-        algorithm=RECIPES[options.recipe].summary,
         limits=(
             "It learned lateral chests from projections and folded frontal views, not real ones.",
             "It cannot tell a mirror image, or which patient a chest belongs to.",
         ),
-        data=(*options.credits, CREDIT),
-        training=Training(
-            recipe=options.recipe,
-            options=options.for_card(),
-            rows=rows,
-            histories=(tuple(history),),
-        ),
     )
-    card.write(options.out / f"{name}.json")
-    return options.out / f"{name}.json"
 
 
 def _network(sample: Tensor, options: Options) -> nn.Sequential:
-    layers = thin_vgg16(load_vgg16(options.imagenet)[: len(_WIDTHS)], _WIDTHS, sample)
+    layers = thin_vgg16(options.imagenet, _WIDTHS, sample)
     return nn.Sequential(
         Trunk(layers, fixed=2, sample=sample),
         nn.MaxPool2d(2),

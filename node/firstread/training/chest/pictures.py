@@ -1,8 +1,8 @@
 """Labelled images, prepared once and kept in memory at the size that training needs."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from firstread.imaging.picture import (
 from firstread.labels.example import Box, Example
 from firstread.labels.pictures import load_picture
 from firstread.progress import track
+from firstread.training.loop import fingerprint
 
 SIDE = 224
 
@@ -55,12 +56,11 @@ def as_tensor(pictures: Iterable[Picture], side: int) -> Tensor:
     return torch.from_numpy(stack[:, None]).contiguous(memory_format=torch.channels_last)
 
 
-def fingerprint(samples: Iterable[Sample], *options: object) -> str:
-    digest = hashlib.sha256(repr(options).encode())
-    for sample in samples:
-        digest.update(sample.pixels.tobytes())
-        digest.update(repr((sample.example.truth, sample.example.findings, sample.boxes)).encode())
-    return digest.hexdigest()
+def fingerprint_of(samples: Iterable[Sample], *options: object) -> str:
+    facts = (
+        (each.pixels, each.example.truth, each.example.findings, each.boxes) for each in samples
+    )
+    return fingerprint(chain(options, *facts))
 
 
 def _load(example: Example) -> Sample:

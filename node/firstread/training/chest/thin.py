@@ -11,15 +11,19 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from firstread.labels.example import Example, Kind
-from firstread.training.augmentation import as_another_device, random_affine, random_fill, warp
+from firstread.training.chest.augmentation import (
+    as_another_device,
+    random_affine,
+    random_fill,
+    warp,
+)
+from firstread.training.chest.networks import OpacityNetwork
+from firstread.training.chest.pictures import SIDE, Sample, as_tensor
 from firstread.training.loop import DEVICE
-from firstread.training.networks import OpacityNetwork
-from firstread.training.pictures import SIDE, Sample, as_tensor
 from firstread.training.recipes import Options
 
 WIDTHS = (16, 16, 32, 32, 64, 64, 64, 128, 128, 128, 160, 160, 160)
 FIXED_LAYERS = 4
-BATCH = 16
 
 _EARLY_SHARE = 0.55
 _CELL = 16
@@ -35,18 +39,18 @@ class OpacityLesson:
         self, network: OpacityNetwork, samples: Sequence[Sample], options: Options
     ) -> None:
         self.network = network
-        self.side = options.side
+        self.side, self.batch = options.side, options.batch
         # Smaller pictures cost a third less, and teach nearly as much early on.
         self.early_side = self.side - (0 if options.start_from else 2 * _CELL)
         self.samples = samples
         examples = [sample.example for sample in samples]
-        self.doubtful = np.array([_is_doubtful(each, options.noisy_sources) for each in examples])
+        self.doubtful = np.array([_is_doubtful(each, options.noisy_source) for each in examples])
         self.targets = np.where(self.doubtful, 0.5, [example.truth for example in examples])
         self.chances = _chances(examples, self.doubtful)
 
     def __call__(self, chance: Generator, done: float) -> Tensor:
         side = self.early_side if done < _EARLY_SHARE else self.side
-        rows = chance.choice(len(self.samples), BATCH, p=self.chances)
+        rows = chance.choice(len(self.samples), self.batch, p=self.chances)
         pictures, masks = zip(*(_augmented(self.samples[row], chance) for row in rows), strict=True)
         cells = self.network.map(as_tensor(pictures, side).to(DEVICE))
         targets = torch.tensor(self.targets[rows], dtype=torch.float32, device=DEVICE)

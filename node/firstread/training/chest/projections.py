@@ -4,23 +4,23 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import pydicom
 from numpy.random import Generator
 from numpy.typing import NDArray
-from pydicom.pixels import apply_modality_lut
 
+from firstread.ct.scan import read_scan
 from firstread.imaging.picture import Picture, resize, stretch
-from firstread.training.pictures import SIDE
+from firstread.labels.example import Example
+from firstread.labels.series import prepared
+from firstread.training.chest.pictures import SIDE
 
 _VOXELS = 160
 
 
 def read_volume(folder: Path) -> NDArray[np.float32]:
     """Density, with air 0 and water 1, as rows x columns x slices, head first."""
-    slices = [pydicom.dcmread(path) for path in sorted(folder.iterdir())]
-    slices.sort(key=lambda each: -float(each.ImagePositionPatient[2]))
-    units = (apply_modality_lut(each.pixel_array, each).astype(np.float32) for each in slices)
-    return np.dstack([resize(np.maximum(hu / 1000 + 1, 0), _VOXELS, _VOXELS) for hu in units])
+    scan = prepared(Example(folder, 0, ""), "lung-nodules", read_scan)
+    densities = np.maximum(scan.volume.values[::-1] / np.float32(1000) + 1, 0)
+    return np.dstack([resize(plane, _VOXELS, _VOXELS) for plane in densities])
 
 
 def project(volume: NDArray[np.float32], degrees: float, chance: Generator) -> Picture:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from firstread.labels.example import Kind, require_both_classes
 from firstread.labels.statistics import Curve, log_loss
+from firstread.training.chest.pictures import Sample, as_tensor
 from firstread.training.loop import logits
-from firstread.training.pictures import Sample, as_tensor
 
 
 class Calibrated(nn.Module):

@@ -1,0 +1,36 @@
+"""Decide from the header alone whether an image may be a slice of a chest CT."""
+
+import re
+from typing import TYPE_CHECKING
+
+from pydicom import uid
+
+from firstread.chest.gate import body_part, species
+from firstread.dicom.header import Header
+from firstread.engine.result import Refusal, Verdict
+
+if TYPE_CHECKING:
+    from firstread.config.settings import GateSettings
+
+_CLASSES = {
+    uid.CTImageStorage,
+    uid.EnhancedCTImageStorage,
+    uid.LegacyConvertedEnhancedCTImageStorage,
+}
+_NO_SLICE = re.compile(r"LOCALI[SZ]ER|SCOUT|TOPO|\bMI(N_?I)?P\b|PROJECTION|SCREEN ?SAVE|\bVRT?\b")
+
+
+def refuse_class(sop_class: str) -> Refusal | None:
+    if sop_class in _CLASSES:
+        return None
+    return Refusal("not a CT", f"SOPClassUID is {uid.UID(sop_class).name}, which is no CT image")
+
+
+def gate(header: Header, settings: "GateSettings") -> Verdict:
+    refusal = refuse_class(header.text("SOPClassUID")) or species(header)
+    if refusal:
+        return Verdict(refusal)
+    if _NO_SLICE.search(header.code("ImageType")):
+        return Verdict(Refusal("no slice", f"{header.states('ImageType')}: no slice of a volume"))
+    chest = body_part(header, settings.body_parts)
+    return Verdict(chest if isinstance(chest, Refusal) else None)

@@ -1,0 +1,93 @@
+"""Analyse a whole series, in a child of its own that yields the CPU to everything else."""
+
+import os
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from firstread.engine.findings import Conclusion, Evidence, Finding
+from firstread.engine.pipelines import PIPELINES
+from firstread.engine.result import Refusal
+from firstread.errors import ModelError, TooLargeError
+from firstread.imaging.picture import Picture
+from firstread.models.bundle import Bundle
+from firstread.models.card import shipped_card
+
+if TYPE_CHECKING:
+    from firstread.config.settings import Device, Settings
+
+
+@dataclass(frozen=True)
+class Assessment:
+    score: float | None
+    """None if the model only lists findings, and sets no priority."""
+    evidence: Evidence
+    picture: Picture
+    """For the worklist."""
+    findings: tuple[Finding, ...] = ()
+    conclusions: tuple[Conclusion, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Analyser(ABC):
+    """A series pipeline's preparation, networks, and reading of their output."""
+
+    def __init__(self, model: Bundle) -> None:
+        self.model = model
+
+    @abstractmethod
+    def probe(self) -> None:
+        """Run each network once, and raise ModelError if it does not fit the pipeline."""
+
+    @abstractmethod
+    def assess(self, files: Sequence[Path], threshold: float) -> Assessment | Refusal:
+        """The files are in no order. It raises ImageError for a series that cannot be read."""
+
+
+def card_for(name: str, settings: "Settings") -> Path:
+    if card := settings.model_of(name).card:
+        return card
+    if settings.series(name).ships_a_model:
+        return shipped_card(name)
+    raise ModelError(
+        f"no model ships for {name}. Train one with `firstread train LABELS.csv --recipe {name}`, "
+        f'and name it: card = "model/{name}.json" under [pipeline.{name}]'
+    )
+
+
+def load_analyser(name: str, card: Path, device: "Device") -> Analyser:
+    series, model = PIPELINES[name].series, Bundle(card, device)
+    assert series is not None
+    if model.card.task != name:
+        raise ModelError(f"{card} is a {model.card.task} model, not one for {name}")
+    analyser: Analyser = pkgutil.resolve_name(series.analyser)(model)
+    try:
+        analyser.probe()
+    except ModelError as error:
+        raise ModelError(f"{card} does not fit its model: {error}") from error
+    return analyser
+
+
+@lru_cache(1)
+def _kept(name: str, card: Path, model: str, device: "Device") -> Analyser:
+    analyser = load_analyser(name, card, device)
+    if analyser.model.name != model:
+        raise ModelError(f"{card} changed after it was loaded; restart, and retry the series")
+    return analyser
+
+
+def assess_in_child(
+    name: str, card: Path, model: str, device: "Device", files: Sequence[Path], threshold: float
+) -> Iterator[tuple[Assessment | Refusal | None, str]]:
+    """Gives the outcome and the device. The time limit starts with the first value."""
+    os.nice(19)
+    analyser = _kept(name, card, model, device)
+    yield None, analyser.model.device
+    try:
+        yield analyser.assess(files, threshold), analyser.model.device
+    except MemoryError as error:
+        raise TooLargeError("analysing it needs more memory than memory_megabytes") from error

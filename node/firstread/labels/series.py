@@ -1,0 +1,80 @@
+"""Labels whose rows are whole series: a folder of DICOM files, or one multi-frame file."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from firstread.config.settings import GateSettings
+from firstread.dicom.files import read_header
+from firstread.engine.pipelines import PIPELINES
+from firstread.engine.result import Refusal
+from firstread.errors import ImageError, LabelsError
+from firstread.labels.example import Example
+from firstread.labels.reading import read_labels
+from firstread.labels.table import Row, known
+from firstread.listing import files_in
+
+Value = TypeVar("Value")
+
+_CT_CLASSES = {
+    "Healthy": r"healthy|normal",
+    "COVID-19": r"covid(19)?",
+    "Other viral pneumonia": r"(other)?viral(pneumonia)?",
+    "Bacterial pneumonia": r"bacterial(pneumonia)?",
+}
+_BETHESDA = {"II": "II|2", "III": "III|3", "IV": "IV|4", "V": "V|5", "VI": "VI|6"}
+
+
+def read_series_labels(file: Path, images: Path | None, pipeline: str = "") -> list[Example]:
+    translate = {"covid-ct": _ct_class, "thyroid-cytology": _pathology}.get(pipeline, dict)
+    return read_labels(file, images, translate=translate, folders=True)
+
+
+def _ct_class(row: Row) -> Row:
+    category = _one_of(_CT_CLASSES, row.get("label", ""), "label")
+    return row | {"label": str(int(category != "Healthy")), "_category": category}
+
+
+def _pathology(row: Row) -> Row:
+    label, grade = row.get("label", ""), known(row.get("bethesda", ""))
+    label = {"benign": "0", "malignant": "1"}.get(label.lower(), label)
+    return row | {"label": label, "_category": grade and _one_of(_BETHESDA, grade, "bethesda")}
+
+
+def _one_of(patterns: dict[str, str], text: str, what: str) -> str:
+    plain = re.sub(r"[\W_]+", "", re.sub(r"[.,]0$", "", text))
+    for name, pattern in patterns.items():
+        if re.fullmatch(pattern, plain, re.IGNORECASE):
+            return name
+    raise ValueError(f"{what} {text!r} is none of {', '.join(patterns)}")
+
+
+def prepared(
+    example: Example, pipeline: str, prepare: Callable[[Sequence[Path]], Value | Refusal]
+) -> Value:
+    """A row's series, through the pipeline's own gate and preparation."""
+    try:
+        outcome = prepare(_one_series(example.path, pipeline))
+    except ImageError as error:
+        raise LabelsError(f"{example.path}: {error}") from error
+    if isinstance(outcome, Refusal):
+        raise LabelsError(f"{example.path}: {outcome.reason}")
+    return outcome
+
+
+def _one_series(path: Path, pipeline: str) -> list[Path]:
+    series: dict[str, list[Path]] = {}
+    why = "it is empty"
+    for file in files_in([path]):
+        try:
+            header = read_header(file)
+        except ImageError as error:
+            raise ImageError(f"{file.name}: {error}") from error
+        if refusal := PIPELINES[pipeline].gate(header, GateSettings()).refusal:
+            why = refusal.reason
+        else:
+            series.setdefault(header.text("SeriesInstanceUID"), []).append(file)
+    if len(series) != 1:
+        raise ImageError(f"it holds {len(series)} series, and a row needs one" if series else why)
+    return series.popitem()[1]

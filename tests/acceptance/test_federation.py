@@ -1,0 +1,74 @@
+"""Real Flower clients and a coordinator on loopback, over TLS."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+import torch
+import trustme
+
+from firstread.errors import PeerError
+from firstread.models.card import Card
+from firstread.training.export import convolutions
+from firstread.training.federation.site import Site
+from tests.support.federation import Federation
+from tests.support.images import chest_picture, quantised
+from tests.support.training import random_imagenet
+
+
+def site_of(federation, secret=None, authority=None):
+    authority = authority or (federation.folder / "ca.pem").read_bytes()
+    return Site(federation.address, authority, secret or (federation.folder / "secret").read_text())
+
+
+def exchanging(federation, *offers):
+    def offer(arguments):
+        with site_of(federation) as site:
+            return site.exchange(*arguments)
+
+    with ThreadPoolExecutor() as threads:
+        return [threads.submit(offer, each) for each in offers]
+
+
+def test_only_sites_with_the_secret_and_tls_take_part_and_rows_weigh(tmp_path, own):
+    federation = own(Federation(tmp_path, sites=3)).start()
+    with pytest.raises(PeerError, match="secret"), site_of(federation, secret="another"):
+        pass
+    stranger = trustme.CA().cert_pem.bytes()
+    with pytest.raises(PeerError, match="TLS"), site_of(federation, authority=stranger):
+        pass
+    offers = [("a step", [np.full(2, value)], rows) for value, rows in ((1.0, 1), (2, 1), (5, 6))]
+    for answer in exchanging(federation, *offers):
+        assert answer.result()[0].tolist() == [33 / 8] * 2
+    assert federation.process.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("step", "size", "reason"), [("another", 2, "out of step"), ("a step", 3, "differ in shape")]
+)
+def test_sites_that_disagree_are_all_told(tmp_path, own, step, size, reason):
+    federation = own(Federation(tmp_path, sites=2)).start()
+    for answer in exchanging(federation, ("a step", [np.ones(2)], 1), (step, [np.ones(size)], 1)):
+        assert reason in str(answer.exception())
+    assert federation.process.wait(60) == 2 and reason in federation.log
+
+
+def test_two_sites_end_with_one_model_and_each_has_a_card(tmp_path, own):
+    federation, sites = own(Federation(tmp_path, sites=2)).start(), []
+    options = "--imagenet", random_imagenet(tmp_path), "--epochs", 2, "--steps", 2, "--side", 128
+    for name, count in (("a", 6), ("b", 8)):
+        (folder := tmp_path / name).mkdir()
+        for number in range(count):
+            picture = chest_picture() ** (1 + number / count)
+            cv2.imwrite(str(folder / f"{number}.png"), quantised(picture))
+        rows = "".join(f"{number}.png,{number % 2}\n" for number in range(count))
+        (folder / "labels.csv").write_text(f"path,label\n{rows}")
+        sites.append(own(federation.join(folder / "labels.csv", folder, *options, "--seed", count)))
+    for site in sites:
+        output = site.communicate()[0]
+        assert site.returncode == 0, output
+    assert federation.process.wait(60) == 0 and "epoch 2/2: 2 sites" in federation.log
+    a, b = (convolutions(tmp_path / name / "vgg16-thin.onnx") for name in "ab")
+    assert all(torch.equal(x[0], y[0]) for x, y in zip(a, b, strict=True))
+    assert Card.read(tmp_path / "a/vgg16-thin.json").training.options["federated_sites"] == "2"
