@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 from pydicom import uid
 
+from firstread.chest.pipeline import ChestPipeline
 from firstread.chest.pose import POSES
 from firstread.config.settings import Settings
 from firstread.dicom.files import parse
@@ -134,6 +135,7 @@ def picture_check(engine, cases):
 
 def shortcuts(engine, cases):
     """Shrinking first, and JPEG 2000 at reduced size, against doing everything at full size."""
+    pipeline = ChestPipeline(engine.settings)
 
     def both(case):
         large = cv2.resize(
@@ -145,12 +147,10 @@ def shortcuts(engine, cases):
         pixels = quantised(np.clip(large + noise, 0, 1), 12)
         image = chest(pixels, BitsStored=12, WindowCenter=2048, WindowWidth=3900)
         file = parse(encoded(image), 1 << 30)
-        slow = engine.model.score(
+        slow = pipeline.analyse(
             prepare(render(file, Header(file.dataset), 10**8, shortcuts=False).picture)
-        )
+        ).score
         fast = engine.analyse(BytesSource(encoded(in_syntax(image, pixels, uid.HTJ2KLossless))))
-        if abs(slow - fast.result.score if fast.result.status.scored else 1) > 0.05:
-            print(f"{case.example.path.name}: {slow:.4f} at full size, but {fast.result.reason}")
         return slow, fast.result.score or 0
 
     rsna = [case for case in cases if case.example.source == "rsna" and case.result.status.scored]

@@ -18,3 +18,9 @@ train --recipe picture-check --not-chest "$data/not_chest" --ct "$data/lidc/seri
     --credit "FracAtlas (Abedeen et al. 2023), CC BY 4.0" \
     --credit "VQA-RAD (Lau et al. 2018), CC0" \
     --credit "LIDC-IDRI (Armato et al. 2011; NCI and the Foundation for the NIH), CC BY 3.0"
+
+# One patient's whole scan takes the place of its box, since it is rich in hard negatives.
+sed 's#^boxes/LIDC-IDRI-0001_R_1.nii.gz,#series_0001,#' "$data/lidc/labels.csv" >"$out/nodules.csv"
+firstread train "$out/nodules.csv" --images "$data/lidc" --out "$out" --recipe lung-nodules \
+    --credit "LIDC-IDRI (Armato et al. 2011; NCI and the Foundation for the NIH), CC BY 3.0" \
+    --credit "LUNA16 (Setio et al. 2017)"
