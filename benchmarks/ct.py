@@ -44,11 +44,11 @@ def nodules(folder):
     print(f"  score, {_SLICES} slices: {seconds:.1f} s, {megabytes:.0f} MB; first is {best}")
     radiographs = iter(copies(large(), 90, folder / "in"))
     with Orthanc(folder / "orthanc").install(NODULES).start() as orthanc:
-        idle = [latency_of(orthanc, next(radiographs))[0] for _ in range(10)][2:]
+        idle = [latency_of(orthanc, next(radiographs)) for _ in range(10)][2:]
         orthanc.storescu(*files)
         sent, busy = time.monotonic(), []
         for file in radiographs:
-            busy.append(latency_of(orthanc, file)[0])
+            busy.append(latency_of(orthanc, file))
             if orthanc.reports(header):
                 break
         orthanc.series_result(header)

@@ -11,9 +11,9 @@ import pydicom
 from huggingface_hub import hf_hub_download
 
 from benchmarks.common import CACHE, measured_run, timed
+from firstread.cytology.categories import BETHESDA
 from firstread.cytology.patches import SIDE, Patches
-from firstread.cytology.slide import open_slide
-from firstread.cytology.thyroid import BETHESDA
+from firstread.cytology.slide import Slide
 from firstread.engine.series import load_analyser
 from firstread.labels.example import is_held_out
 from firstread.labels.statistics import Curve
@@ -87,7 +87,7 @@ def _chosen_against_random(slides):
     for files, centres, malignant in slides:
         truth.append(malignant)
         found = analyser.assess(files, card.threshold).findings
-        with open_slide(files) as slide:
+        with Slide(files) as slide:
             patches = Patches(slide)
             choices = {
                 "chosen": np.array([each.box[1:3] for each in found], float),

@@ -20,6 +20,8 @@ from tests.support.images import chest_picture, ct_slice, quantised
 from tests.support.peers import StoreScp
 from tests.support.processes import firstread, program, run
 
+# Without this, Orthanc waits 40 ms on each image, which would hide what we cost.
+os.environ["TCP_NODELAY"] = "1"
 SIZES = {"2500 x 3000": large, "1024 x 1024": small}
 
 
@@ -62,7 +64,6 @@ def latency_of(orthanc, file):
     association = entity.associate("127.0.0.1", orthanc.port, evt_handlers=handlers)
     association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     association.send_c_store(file)
-    answered = time.perf_counter()
     digest = hashlib.sha1(f"{header.PatientID}|{header.StudyInstanceUID}".encode()).hexdigest()
     study = "/studies/" + "-".join(digest[n : n + 8] for n in range(0, 40, 8))
     while (
@@ -73,7 +74,7 @@ def latency_of(orthanc, file):
     done = time.perf_counter()
     association.release()
     time.sleep(0.2)  # Let the system go idle.
-    return done - sent[-1], done - answered, answered - sent[-1]
+    return done - sent[-1]
 
 
 def latency(folder):
@@ -91,13 +92,9 @@ def latency(folder):
                 )
     for size in SIZES:
         ours, plain = (times[size, who] for who in servers)
-        storing = np.median(ours[:, 2])
-        print(f"{size}: Orthanc itself takes {1000 * storing:.0f} ms to store it. After that:")
-        # The plain plugin's answer includes its work, so Orthanc's own share is taken off it.
-        for who, seconds in (("FirstRead", ours[:, 1]), ("plain plugin", plain[:, 0] - storing)):
-            print(f"  {who:14}{spread(seconds)}")
-        p95 = np.percentile([ours[:, 1], plain[:, 0] - storing], 95, axis=1)
-        print(f"  p95 ratio {p95[0] / p95[1]:.2f}")
+        print(f"{size}: p95 ratio {np.percentile(ours, 95) / np.percentile(plain, 95):.2f}")
+        for who in servers:
+            print(f"  {who:14}{spread(times[size, who])}")
 
 
 def _compare(name, baseline, ours):

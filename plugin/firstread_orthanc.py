@@ -11,6 +11,7 @@ import http.client
 import json
 import os
 import secrets
+import signal
 import subprocess
 import threading
 import time
@@ -107,6 +108,7 @@ class Supervisor:
                 self._process = process
                 if self._stopping.is_set():
                     process.kill()
+            threading.Thread(target=_end_its_children, args=[process], daemon=True).start()
             self._relay(process.stdout)
             with self._lock:
                 self._process = None
@@ -124,6 +126,13 @@ class Supervisor:
                     orthanc.LogWarning(f"FirstRead: {text}")  # Orthanc hides its own "info".
                 else:
                     orthanc.LogError(f"FirstRead: {level} {text}")
+
+
+def _end_its_children(node: "subprocess.Popen[bytes]") -> None:
+    """One that outlived the node would keep its output open, and so keep it from restarting."""
+    node.wait()
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(node.pid, signal.SIGKILL)
 
 
 def _starting_point(state: Path) -> float:

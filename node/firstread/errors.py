@@ -12,6 +12,8 @@ class SettingsError(FirstReadError):
 class ModelError(FirstReadError):
     """A model, its card or its device cannot be used."""
 
+    cause = "model"
+
 
 class LabelsError(FirstReadError):
     """A labels file cannot be used."""
@@ -21,6 +23,10 @@ class ImageError(FirstReadError):
     """A file, its pixels or its series cannot be read. Trying again would not help."""
 
     cause = "unreadable"
+
+
+class NotDicomError(ImageError):
+    pass
 
 
 class IncompleteError(ImageError):

@@ -43,7 +43,7 @@ def test_score_gives_a_line_for_each_series_and_only_when_asked(tmp_path):
     save_all([*slices, localiser], tmp_path / "in/a")
     save_all([enhanced(scan([BALL]))], tmp_path / "in/b")
     save_all(scan(BodyPartExamined="HEAD"), tmp_path / "in/c")
-    save_all(scan()[:4] + scan()[:1], tmp_path / "in/d")
+    save_all(scan()[:2] + scan()[:1], tmp_path / "in/d")
 
     def lines(*options):
         done = firstread("score", "--json", "in", *options, cwd=tmp_path, check=False)
@@ -121,6 +121,14 @@ def test_serve_forwards_each_slice_at_once_and_keeps_them_for_the_series(own, tm
     node.series_result(slices[0], 2)
     pacs.until(lambda: all(pacs.copies(each.SOPInstanceUID) for each in slices) and pacs.reports())
     assert len(pacs.reports()) == 1 and len(node.spooled()) == 2 * len(slices)
+
+
+def test_an_echo_that_misses_the_rule_does_not_unmake_the_series(own, tmp_path):
+    settings = NODULES + 'when.calling_ae = "CT1"\n' + QUICK.replace("1", "3")
+    node, slices = own(Standalone(tmp_path, settings=settings)).start(), scan([BALL], count=8)
+    for caller in ("CT1", "PACS"):
+        node.send(*slices, options=["-aet", caller])
+    assert node.series_result(slices[0])["report_uid"]
 
 
 def test_a_series_past_its_limit_fails_at_once(tmp_path):

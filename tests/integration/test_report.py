@@ -7,7 +7,7 @@ import pydicom
 import pytest
 from pydicom.sr.codedict import codes
 
-from firstread.ct.covid import CLASSES
+from firstread.ct.classes import CLASSES
 from firstread.cytology import thyroid
 from firstread.engine.findings import PROBABILITY, Box, Conclusion, Finding
 from firstread.engine.result import Status

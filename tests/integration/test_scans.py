@@ -109,9 +109,27 @@ def test_what_is_not_ours_is_refused(read):
 
 def test_the_lung_mask_takes_in_a_nodule_on_the_pleura(read):
     lungs = find_lungs(read(scan([((92, 0, 0), 9, 40)])).volume)
-    inside = lungs.contain(np.array([(0, 0, 90), (0, 0, -55), (0, 55, 0), (0, 80, 55), (0, 120, 0)]))
+    inside = lungs.contain(
+        np.array([(0, 0, 90), (0, 0, -55), (0, 55, 0), (0, 80, 55), (0, 120, 0)])
+    )
     assert inside.tolist() == [True, True, False, False, False]
     assert "beyond the scanned range" in lungs.notes[0]
+
+
+def test_a_collapsed_lung_is_searched_though_it_lies_in_gas(read):
+    collapsed = scan(
+        [((58, y, 0), 38, -1000) for y in (-25, 0, 25)] + [((35, 0, 0), 24, -650)], count=12
+    )
+    assert find_lungs(read(collapsed).volume).contain(np.array([(0, 0, 35)])).all()
+
+
+def test_covid_ct_takes_its_slices_from_the_lungs_of_a_long_scan(tmp_path):
+    abdomen = [((side, 0, z), 80, 30) for side in (-40, 40) for z in range(-240, 50, 20)]
+    ready = covid.prepare(
+        save_all([enhanced(scan(abdomen, count=30, side=512, step=16))], tmp_path)
+    )
+    taken = ready.slices[covid.sample(len(ready.slices))]
+    assert len(ready.slices) < 15 and (taken[:6, 64, 36] < -800).all()
 
 
 def test_sliding_with_shared_convolutions_equals_cutting_each_window():

@@ -4,7 +4,7 @@ import pytest
 from pydicom import uid
 
 from firstread.cytology.patches import Patches
-from firstread.cytology.slide import open_slide
+from firstread.cytology.slide import Slide
 from firstread.errors import ImageError
 from tests.support.images import SHARED, needs_shared_data
 from tests.support.slides import GLASS, Smear
@@ -32,11 +32,13 @@ def smear():
         {"syntax": uid.JPEG2000Lossless},
         {"microns": [0.25, 0.5, 2, 8]},
         {"microns": [0.4]},
+        {"microns": [1, 3, 21]},
+        {"sparse": True, "focus_map": True},
     ],
     ids=str,
 )
 def test_every_form_gives_the_same_patches_and_no_blank_glass(smear, tmp_path, form):
-    with open_slide(smear.write(tmp_path, **form)) as slide:
+    with Slide(smear.write(tmp_path, **form)) as slide:
         patches = Patches(slide)
         corners = patches.on_tissue()
         assert sorted(tuple(corner + 64) for corner in corners) == sorted(CENTRES)
@@ -53,16 +55,16 @@ def test_a_level_that_is_cut_short_fails(smear, tmp_path, kept):
     files = smear.write(tmp_path)
     data = files[0].read_bytes()
     files[0].write_bytes(data[: int(kept * len(data))])
-    with pytest.raises(ImageError, match="cut short"), open_slide(files) as slide:
+    with pytest.raises(ImageError, match="cut short"), Slide(files) as slide:
         list(map(Patches(slide).at, Patches(slide).on_tissue()))
 
 
 def test_a_missing_part_of_a_concatenation_fails(smear, tmp_path):
-    part = {"ConcatenationUID": "1.2", "InConcatenationTotalNumber": 2, "InConcatenationNumber": 1}
+    part = {"ConcatenationUID": "1.2", "InConcatenationNumber": 1}
     part |= {"ConcatenationFrameOffsetNumber": 0, "SOPInstanceUIDOfConcatenationSource": "1.3"}
     files = smear.write(tmp_path, [1], sparse=True, **part)
-    with pytest.raises(ImageError, match="but the series has 1 part"), open_slide(files):
-        pass
+    with pytest.raises(ImageError, match="but the series has 1"), Slide(files) as slide:
+        Patches(slide)
 
 
 @needs_shared_data
@@ -71,7 +73,7 @@ def test_every_real_file_is_read():
     assert files
     for file in files:
         dataset = pydicom.dcmread(file)
-        with open_slide([file]) as slide:
+        with Slide([file]) as slide:
             level, patches = slide.level_for(1), Patches(slide)
             whole = level.region(np.zeros(2, int), level.size)
             assert (patches.refusal is None) == file.name.startswith("highdicom")

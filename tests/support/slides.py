@@ -46,6 +46,7 @@ class Smear:
 
     def level(self, folder, microns, sparse=False, planes=1, syntax=uid.JPEGBaseline8Bit, **more):
         """Of several focal planes, only the middle one shows the sprites."""
+        focus_map = more.pop("focus_map", False)
         size, near = round(self.side / microns), defaultdict(list)
         for corner, picture in self.sprites:
             start, end = (np.round(each / microns).astype(int) for each in (corner, corner + 100))
@@ -58,7 +59,7 @@ class Smear:
             if not sparse or (column, row) in near
         ]
         photometric, encode = _SYNTAXES[syntax]
-        header = self._header(size, microns, planes, frames if sparse else None)
+        header = self._header(size, microns, planes, frames if sparse else None, focus_map)
         header.update({"NumberOfFrames": len(frames), "PhotometricInterpretation": photometric})
         header.update(more)
         header.file_meta.TransferSyntaxUID = syntax
@@ -72,7 +73,7 @@ class Smear:
             file.write(struct.pack("<HHI", 0xFFFE, 0xE0DD, 0))
         return path
 
-    def _header(self, size, microns, planes, frames):
+    def _header(self, size, microns, planes, frames, focus_map):
         millimetres = f"{microns / 1000:.8g}"
         measures = item(PixelSpacing=[millimetres] * 2, SpacingBetweenSlices="0.001")
         header = chest(
@@ -91,7 +92,10 @@ class Smear:
             SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[measures])],
         )
         if frames:
-            header.PerFrameFunctionalGroupsSequence = [_position(*frame) for frame in frames]
+            header.PerFrameFunctionalGroupsSequence = [
+                _position(column, row, plane + focus_map * row / 10)
+                for column, row, plane in frames
+            ]
         return header
 
 

@@ -103,6 +103,8 @@ def _examples(arguments: Namespace, pipeline: str, scores_suffice: bool = False)
 
 def _chosen(examples: Sequence[Example], arguments: Namespace) -> tuple[list[Example], str]:
     split = arguments.split or ("test" if any(each.split == "test" for each in examples) else "all")
+    if not arguments.split and split == "all":
+        print("No row has the split test, so all are used. The model must not have learned them.")
     chosen = [each for each in examples if split in ("all", each.split)]
     return chosen, f"{arguments.labels.name}, split {split}"
 

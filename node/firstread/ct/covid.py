@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from firstread.ct.classes import CLASSES
 from firstread.ct.lungs import Lungs, find_lungs
 from firstread.ct.scan import Scan, read_scan
+from firstread.ct.volume import Volume
 from firstread.dicom import content as sr
 from firstread.engine.findings import PROBABILITY, Conclusion, Finding
 from firstread.engine.result import Refusal
@@ -18,17 +20,12 @@ from firstread.imaging.picture import resize
 from firstread.models.card import MAIN
 from firstread.models.sessions import Array
 
-CLASSES = (
-    sr.own("HEALTHY", "Healthy"),
-    sr.Code("840539006", "SCT", "COVID-19"),
-    sr.own("OTHER_VIRAL", "Other viral pneumonia"),
-    sr.Code("53084003", "SCT", "Bacterial pneumonia"),
-)
 SLICES, SIDE = 16, 128
 
 _LIKELIEST = sr.own("CLASS", "Most likely class")
 _FEWEST_SLICES = 15
 _SHAPE = (512, 512)
+_LEAST_LUNG_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,19 @@ def prepare(files: Sequence[Path]) -> Prepared | Refusal:
     lungs = find_lungs(scan.volume)
     if isinstance(lungs, Refusal):
         return lungs
-    clipped = (each.clip(-1200, 600).astype(np.float32) for each in scan.volume.values[::-1])
+    clipped = (
+        each.clip(-1200, 600).astype(np.float32) for each in _chest(scan.volume, lungs)[::-1]
+    )
     return Prepared(scan, lungs, np.array([resize(each, SIDE, SIDE) for each in clipped], np.int16))
+
+
+def _chest(volume: Volume, lungs: Lungs) -> NDArray[np.int16]:
+    """The sampler expects a chest CT. On a scan of the whole trunk it would take the abdomen."""
+    places = lungs.mask.place(np.argwhere(lungs.mask.values))
+    levels = volume.index(places)[:, 0].round().astype(int).clip(0, len(volume.values) - 1)
+    if np.ptp(levels) >= _LEAST_LUNG_SHARE * len(volume.values):
+        return volume.values
+    return volume.values[levels.min() : levels.max() + 1]
 
 
 def sample(count: int, where: float = 0.5) -> NDArray[np.intp]:

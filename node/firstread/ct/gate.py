@@ -33,4 +33,4 @@ def gate(header: Header, settings: "GateSettings") -> Verdict:
     if _NO_SLICE.search(header.code("ImageType")):
         return Verdict(Refusal("no slice", f"{header.states('ImageType')}: no slice of a volume"))
     chest = body_part(header, settings.body_parts)
-    return Verdict(chest if isinstance(chest, Refusal) else None)
+    return Verdict(chest) if isinstance(chest, Refusal) else Verdict(None, chest)

@@ -14,7 +14,8 @@ from firstread.imaging.picture import Picture
 
 _SPACING_MM = 3
 _TISSUE = -400
-_GAS = -975
+_GAS = -980
+_LEAST_SPONGY_SHARE = 0.05
 _LEAST_LITRES = 0.2
 _SMALLEST_SHARE = 0.08
 # Wide enough to take in a nodule on the pleura, which is a dent in the aerated space.
@@ -72,6 +73,9 @@ def _outline(units: NDArray[Any]) -> NDArray[np.bool_]:
 def _largest(spaces: NDArray[np.bool_], units: NDArray[Any]) -> NDArray[np.bool_]:
     labels, _ = scipy.ndimage.label(spaces)
     sizes = np.bincount(labels[spaces], minlength=1)
-    # Gas in the bowel, and the air between arm and chest, hold no tissue at all.
-    sizes[np.bincount(labels[spaces], units[spaces] < _GAS, minlength=1) > 0.5 * sizes] = 0
+    # Gas in the bowel, and the air between arm and chest, hold no tissue but at their edges.
+    # A collapsed lung does, though it lies in much gas.
+    spongy = scipy.ndimage.uniform_filter(units, 3) > _GAS
+    spongy &= scipy.ndimage.binary_erosion(spaces, np.ones((3, 5, 5)), border_value=1)
+    sizes[np.bincount(labels[spongy], minlength=len(sizes)) < _LEAST_SPONGY_SHARE * sizes] = 0
     return np.asarray((sizes > _SMALLEST_SHARE * sizes.max())[labels])

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from firstread.config.settings import Limits
 from firstread.ct.stack import Slice, Stack, stack
 from firstread.ct.volume import AIR, Volume
+from firstread.dicom.concatenation import require_every_part
 from firstread.dicom.files import DicomFile, parse
 from firstread.dicom.header import Header
 from firstread.engine.findings import Evidence, Instance
@@ -41,7 +42,13 @@ class Scan:
 
 
 def read_scan(files: Sequence[Path]) -> Scan | Refusal:
-    slices = [each for path in files for each in _slices(path)]
+    slices: list[Slice] = []
+    parts = []
+    for path in files:
+        _, header, layout = _open(path)
+        slices += _slices(path, header, layout)
+        parts += [header] if header.text("ConcatenationUID") else []
+    require_every_part(parts)
     ordered = stack(slices)
     if isinstance(ordered, Refusal):
         return ordered
@@ -69,8 +76,7 @@ def _open(path: Path) -> tuple[DicomFile, Header, Layout]:
     return file, header, layout
 
 
-def _slices(path: Path) -> Iterator[Slice]:
-    _, header, layout = _open(path)
+def _slices(path: Path, header: Header, layout: Layout) -> Iterator[Slice]:
     frames = header.items("PerFrameFunctionalGroupsSequence") or [header]
     if len(frames) != (header.integer("NumberOfFrames") or 1):
         raise ImageError(f"{header.states('NumberOfFrames')}, but {len(frames)} have a position")

@@ -4,17 +4,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from firstread.cytology.slide import Rgb, Slide
+from firstread.cytology.level import Rgb
+from firstread.cytology.slide import Slide
 from firstread.engine.findings import Box
 from firstread.engine.result import Refusal
-from firstread.errors import ImageError
 
 SIDE = 128
 MICRONS = 1.0
 """A 40x scan, reduced four times."""
 
 _COARSEST_MICRONS = 1.5
-_LONGEST_MICRONS = 130_000
 _DOTS_A_SIDE = 8
 _STAIN = 18
 _FEWEST_DOTS = 2
@@ -37,10 +36,6 @@ class Patches:
         return Refusal("too coarse", f"PixelSpacing is {finest}", ours=True)
 
     def on_tissue(self) -> list[Corner]:
-        if self.slide.extent.max() > _LONGEST_MICRONS:
-            raise ImageError(
-                f"PixelSpacing gives a slide of {self.slide.extent.max() / 1e3:.0f} mm"
-            )
         overview = self.slide.overview(SIDE * MICRONS / _DOTS_A_SIDE)
         # Bounded, since a slide may have no blank glass, or pure white where none was stored.
         glass = np.clip(np.percentile(overview[::4, ::4], 90), 200, 240)

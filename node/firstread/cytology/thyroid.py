@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
+from firstread.cytology.categories import BETHESDA, result_for
+from firstread.cytology.level import Rgb
 from firstread.cytology.patches import SIDE, Corner, Patches
-from firstread.cytology.slide import Rgb, open_slide
+from firstread.cytology.slide import Slide
 from firstread.dicom import content as sr
 from firstread.engine.findings import Conclusion, Evidence, Finding, Measure
 from firstread.engine.result import Refusal
@@ -18,7 +20,6 @@ from firstread.models.card import MAIN
 from firstread.models.sessions import Array, Run
 
 INFORMATIVENESS = "informativeness"
-BETHESDA = ("II", "III", "IV", "V", "VI")
 MOST_PATCHES, FEWEST_PATCHES = 100, 20
 
 _BATCH = 16
@@ -29,10 +30,6 @@ _MEASURES = (
     Measure("informativeness", sr.own("INFORMATIVENESS", "Informativeness"), sr.NO_UNITS),
     Measure("malignancy", sr.own("PATCH_SCORE", "Malignancy score"), sr.NO_UNITS),
 )
-
-
-def category(bethesda: str) -> str:
-    return {"II": "benign", "VI": "malignant"}.get(bethesda, "indeterminate")
 
 
 def as_batch(patches: Sequence[Rgb]) -> Array:
@@ -56,7 +53,7 @@ class ThyroidCytology(Analyser):
             raise ModelError("lower_thresholds must be three rising values up to the threshold")
 
     def assess(self, files: Sequence[Path], threshold: float) -> Assessment | Refusal:
-        with open_slide(files) as slide:
+        with Slide(files) as slide:
             patches = Patches(slide)
             if patches.refusal:
                 return patches.refusal
@@ -75,7 +72,7 @@ class ThyroidCytology(Analyser):
         score = round(float(expit(malignancy.mean())), 4)
         values = expit(np.column_stack([informativeness[best], malignancy]).astype(float)).round(4)
         bethesda = self._bethesda(score, threshold)
-        result = category(bethesda)
+        result = result_for(bethesda)
         return Assessment(
             score,
             Evidence(patches.level.instances),

@@ -14,7 +14,7 @@ from pydicom.filereader import read_dataset
 from pydicom.tag import BaseTag
 
 from firstread.dicom.header import Header
-from firstread.errors import ImageError
+from firstread.errors import ImageError, NotDicomError
 
 Buffer = bytes | mmap.mmap
 
@@ -107,7 +107,7 @@ def _open(data: Buffer) -> BinaryIO:
     stream = cast(BinaryIO, data if isinstance(data, mmap.mmap) else io.BytesIO(data))
     has_preamble = data[128:132] == b"DICM"
     if not has_preamble and data[:2] not in (b"\x02\x00", b"\x08\x00", b"\x00\x08"):
-        raise ImageError("not a DICOM file" if len(data) else "not a DICOM file: it is empty")
+        raise NotDicomError("not a DICOM file" if len(data) else "not a DICOM file: it is empty")
     stream.seek(132 if has_preamble else 0)
     return stream
 

@@ -51,7 +51,9 @@ class Report:
         """Stands for all that decides the content, other than one image's picture."""
         image, result = self.image, self.result
         names = image.patient_name, image.patient_id, image.patient_id_issuer, image.accession
-        what = (*self.evidence.instances, self.picture_digest) if self.evidence else image.sop_uid
+        what: object = image.sop_uid
+        if self.evidence:
+            what = self.evidence, self.picture_digest, result.findings, result.conclusions
         ids = image.study_uid, image.series_uid, what
         return derived_uid(names, ids, result.model, result.threshold)
 

@@ -17,6 +17,7 @@ from firstread.dicom.report import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
 from firstread.doors import association_server
 from firstread.doors.association_server import IncomingFile, Server
 from firstread.doors.door import Admit
+from firstread.doors.pace import Pace
 from firstread.doors.spool import Spool
 from firstread.errors import SettingsError
 from firstread.node.patience import patiently
@@ -39,7 +40,7 @@ def application_entity(title: str) -> AE:
 
 class Listener:
     def __init__(self, settings: ListenerSettings, spool: Spool) -> None:
-        self._spool = spool
+        self._spool, self._pace = spool, Pace()
         self._stored: queue.SimpleQueue[str] = queue.SimpleQueue()
         _config.UNRESTRICTED_STORAGE_SERVICE = True
         IncomingFile.install(spool.scratch, settings.object_megabytes << 20)
@@ -84,12 +85,15 @@ class Listener:
             self._stored.put(self._spool.keep(event.dataset_path, *titles, sop_class))
         except OSError as error:
             return _failure(_OUT_OF_RESOURCES, error.strerror or "cannot write")
+        self._pace.note_an_image()
         return _SUCCESS
 
     def _announce(self, admit: Admit, tell: Callable[[str], None]) -> None:
         """Senders never wait for the database: a file that it lacks is found at the next start."""
         while True:
             batch = [self._stored.get()]
+            if self._stored.qsize() < _BATCH:
+                self._pace.wait_for_a_lull()
             while len(batch) < _BATCH and not self._stored.empty():
                 batch.append(self._stored.get())
             patiently("Recording new images", partial(self._admit, batch, admit), tell)

@@ -17,7 +17,7 @@ from firstread.engine.pipelines import DEFAULT_PIPELINE
 from firstread.engine.reading import Reading, Request, read_in_stages
 from firstread.engine.result import IN_A_SERIES, Refusal, Result, Status
 from firstread.engine.sources import FileSource, Origin, Source
-from firstread.errors import ImageError, IncompleteError, ModelError, TooLargeError
+from firstread.errors import ImageError, ModelError, TooLargeError
 from firstread.imaging.picture import Picture, to_bytes
 from firstread.isolation.pool import ChildCrashedError, ChildTimedOutError, Pool
 from firstread.models.bundle import Bundle
@@ -103,32 +103,31 @@ class Engine:
         return self._signed(self._judge(self._read(request)), self.model.device)
 
     def analyse_series(
-        self, files: Sequence[Path], origin: Origin | None = None, lost: int = 0
+        self, files: Sequence[Path], origin: Origin | None = None, problem: ImageError | None = None
     ) -> Analysis:
-        """For files that `analyse` found to be in one series, less the `lost`. One at a time."""
+        """For files that `analyse` found to be in one series, and for one series at a time.
+
+        With a `problem` in getting them all, the files there are only tell whose series failed.
+        """
         if not files:
-            return _ended(Reading().failed("incomplete", "none of its images is still here"))
+            assert problem
+            return _ended(Reading().failed(problem.cause, str(problem)))
         first = self.analyse(FileSource(files[0]), origin)
         if first.result.cause != IN_A_SERIES:  # The rules have changed since.
             return first
-        reading, name = first.reading, first.reading.rule.pipeline
-        ours, device = self._series_models[name].card.sets_priority, self.model.device
+        reading, device = first.reading, self.model.device
         try:
-            if lost:
-                raise IncompleteError(
-                    f"{lost} earlier image(s) have left the spool; send all again"
-                )
-            outcome, device = self._assess(name, files, self._threshold(reading))
-        except (ImageError, ModelError) as error:
-            analysis = _ended(reading.failed(getattr(error, "cause", "model"), str(error), ours))
-        except (ChildTimedOutError, ChildCrashedError) as error:
-            cause = "timeout" if isinstance(error, ChildTimedOutError) else "crash"
-            analysis = _ended(reading.failed(cause, f"the analysis stopped: {error}", ours))
+            if problem:
+                raise problem
+            outcome, device = self._assess(reading.rule.pipeline, files, self._threshold(reading))
+        except (ImageError, ModelError, ChildTimedOutError, ChildCrashedError) as error:
+            analysis = _ended(reading.failed(error.cause, str(error)))
         else:
-            if isinstance(outcome, Refusal):
-                analysis = _ended(reading.skipped(replace(outcome, ours=outcome.ours and ours)))
-            else:
-                analysis = self._assessed(outcome, reading)
+            analysis = (
+                _ended(reading.skipped(outcome))
+                if isinstance(outcome, Refusal)
+                else self._assessed(outcome, reading)
+            )
         return self._signed(analysis, device)
 
     def close(self) -> None:
@@ -158,7 +157,7 @@ class Engine:
                     reading = stage
                 return reading
             except ChildTimedOutError as error:
-                return reading.failed("timeout", f"decoding was stopped: {error}")
+                return reading.failed(error.cause, f"decoding was stopped: {error}")
             except ChildCrashedError as error:
                 how = str(error)
         return reading.failed("crash", f"the decoder crashed {_TRIES} times ({how})")
@@ -169,7 +168,7 @@ class Engine:
             try:
                 outcome = self._chest.analyse(picture)
             except ModelError as error:
-                reading = reading.failed("model", str(error))
+                reading = reading.failed(error.cause, str(error))
             else:
                 if reading.if_ours and not isinstance(outcome, Refusal):
                     outcome = replace(reading.if_ours, ours=True)

@@ -1,4 +1,4 @@
-"""The pipelines that a rule or `--pipeline` can name. docs/pipelines.md tells how to add one."""
+"""The pipelines that a rule or `--pipeline` can name. docs/series.md tells how to add one."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -80,7 +80,7 @@ def _read_header(data: Buffer, size: int, request: Request) -> tuple[Reading, Di
     if PIPELINES[rule.pipeline].series and not verdict.refusal and not identity.unusable_uid():
         # Its size and any damage are for the series to judge, which must not go on without it.
         reason = f"part of a series for {rule.pipeline}, which has a result of its own"
-        reading = reading.skipped(Refusal(IN_A_SERIES, reason))
+        reading = replace(reading, result=Result(Status.SKIPPED, reason, IN_A_SERIES))
     elif size > size_limit and not verdict.refusal:
         limit = f"the limit of {request.limits.file_megabytes} MB"
         reading = reading.failed("too large", f"the file has {size >> 20} MB, past {limit}")

@@ -26,11 +26,11 @@ _ENVIRONMENT = {
 
 
 class ChildCrashedError(FirstReadError):
-    pass
+    cause = "crash"
 
 
 class ChildTimedOutError(FirstReadError):
-    pass
+    cause = "timeout"
 
 
 def default_count() -> int:
@@ -114,7 +114,7 @@ class _Child:
         except (EOFError, OSError) as error:
             code = self.stop()
             how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            raise ChildCrashedError(how) from error
+            raise ChildCrashedError(f"its process died of {how}") from error
         except BaseException:
             self.stop()  # What it has yet to say would reach the next caller.
             raise

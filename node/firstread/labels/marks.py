@@ -80,7 +80,7 @@ def _mark(path: Path, row: table.Row) -> Mark:
     example = Example(
         path,
         truth=rated and ratings[0] > 3,
-        patient=table.known(row.get("patient_id", "")) or str(path),
+        patient=table.known(row.get("patient_id", "")) or row["path"],
         split=table.split(row),
         source="scan" if not _is_nifti(path) else "box" if is_nodule else "box without a nodule",
     )

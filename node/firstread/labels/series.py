@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from firstread.config.settings import GateSettings
+from firstread.ct.classes import NAMES
+from firstread.cytology.categories import BENIGN, BETHESDA, MALIGNANT
 from firstread.dicom.files import read_header
 from firstread.engine.pipelines import PIPELINES
 from firstread.engine.result import Refusal
-from firstread.errors import ImageError, LabelsError
+from firstread.errors import ImageError, LabelsError, NotDicomError
 from firstread.labels.example import Example
 from firstread.labels.reading import read_labels
 from firstread.labels.table import Row, known
@@ -17,13 +19,9 @@ from firstread.listing import files_in
 
 Value = TypeVar("Value")
 
-_CT_CLASSES = {
-    "Healthy": r"healthy|normal",
-    "COVID-19": r"covid(19)?",
-    "Other viral pneumonia": r"(other)?viral(pneumonia)?",
-    "Bacterial pneumonia": r"bacterial(pneumonia)?",
-}
-_BETHESDA = {"II": "II|2", "III": "III|3", "IV": "IV|4", "V": "V|5", "VI": "VI|6"}
+_SPELLINGS = "healthy|normal", "covid(19)?", "(other)?viral(pneumonia)?", "bacterial(pneumonia)?"
+_CT_CLASSES = dict(zip(NAMES, _SPELLINGS, strict=True))
+_BETHESDA = {name: f"{name}|{number}" for number, name in enumerate(BETHESDA, 2)}
 
 
 def read_series_labels(file: Path, images: Path | None, pipeline: str = "") -> list[Example]:
@@ -33,12 +31,12 @@ def read_series_labels(file: Path, images: Path | None, pipeline: str = "") -> l
 
 def _ct_class(row: Row) -> Row:
     category = _one_of(_CT_CLASSES, row.get("label", ""), "label")
-    return row | {"label": str(int(category != "Healthy")), "_category": category}
+    return row | {"label": str(int(category != NAMES[0])), "_category": category}
 
 
 def _pathology(row: Row) -> Row:
     label, grade = row.get("label", ""), known(row.get("bethesda", ""))
-    label = {"benign": "0", "malignant": "1"}.get(label.lower(), label)
+    label = {BENIGN: "0", MALIGNANT: "1"}.get(label.lower(), label)
     return row | {"label": label, "_category": grade and _one_of(_BETHESDA, grade, "bethesda")}
 
 
@@ -65,13 +63,17 @@ def prepared(
 
 def _one_series(path: Path, pipeline: str) -> list[Path]:
     series: dict[str, list[Path]] = {}
-    why = "it is empty"
+    why = "it holds no DICOM file"
     for file in files_in([path]):
         try:
             header = read_header(file)
+        except NotDicomError:
+            continue
         except ImageError as error:
             raise ImageError(f"{file.name}: {error}") from error
-        if refusal := PIPELINES[pipeline].gate(header, GateSettings()).refusal:
+        # The row vouches for the body part, whatever the site calls it.
+        gate = GateSettings(body_parts=(header.text("BodyPartExamined"),))
+        if refusal := PIPELINES[pipeline].gate(header, gate).refusal:
             why = refusal.reason
         else:
             series.setdefault(header.text("SeriesInstanceUID"), []).append(file)

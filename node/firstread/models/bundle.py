@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from firstread.errors import ModelError
 from firstread.models import sessions
-from firstread.models.card import MAIN, Card
+from firstread.models.card import MAIN, Card, Input, Output
 from firstread.models.network import Network
 from firstread.models.sessions import Array, Run
 
@@ -22,6 +22,10 @@ class Bundle:
         self.card_file = card_file
         self.card = Card.read(card_file)
         self.name = f"{self.card.name}@{self.card.version}"
+        wanted = self.card.input
+        plain = Input(height=wanted.height, width=wanted.width, channels=wanted.channels)
+        if (wanted, self.card.output) != (plain, Output()):
+            raise ModelError(f"{card_file}: a series pipeline scales its own input and output")
         self.networks = {
             role: Network(card_file.parent / part.file, part.sha256)
             for role, part in self.card.files.items()

@@ -56,13 +56,12 @@ def empty_spool(context: Context, spool: Spool) -> None:
         return
     before = time.time() - (_STUDY_HOLD_SECONDS if "study" in sends else 0)
     # A failed image stays a while, so that it can be tried again.
-    retriable = (images.c.status == Status.FAILED) & (
-        images.c.finished_at > time.time() - 7 * 86400
-    )
+    last_week = time.time() - 7 * 86400
+    retriable = (images.c.status == Status.FAILED) & (images.c.finished_at > last_week)
     query = sa.select(images.c.id, images.c.location).where(
         images.c.location > "", images.c.finished_at < before, ~retriable, _FORWARDED, ~_UNDELIVERED
     )
-    query = query.where(~series_is_open(since=time.time() - _SERIES_HOLD_SECONDS))
+    query = query.where(~series_is_open(time.time() - _SERIES_HOLD_SECONDS, last_week))
     while context.database.row(query.limit(1)):
         # Asked again as the one writer, so that no delivery is planned for a file as it goes.
         with context.database.writing() as connection:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, EnqueueOptions
 
 from firstread.state.database import Database
+from firstread.state.tables import Purpose
 
 ANALYSIS_QUEUE = "analysis"
 SERIES_QUEUE = "series"
@@ -70,6 +71,12 @@ class Queue:
         if delay:
             options["delay_seconds"] = delay
         self._client.enqueue_in_transaction(connection, options, argument)
+
+    def add_series(
+        self, connection: sa.Connection, series: str, purpose: str, delay: float
+    ) -> None:
+        place = 1 if purpose == Purpose.LIVE else LAST
+        self.add(connection, Job.SERIES, SERIES_QUEUE, series, place, delay)
 
 
 class Runner:

@@ -23,7 +23,6 @@ from firstread.errors import GoneError
 from firstread.imaging.picture import Picture, resize, to_bytes
 from firstread.node import routing
 from firstread.node.context import Context
-from firstread.node.jobs import SERIES_QUEUE, Job
 from firstread.node.patience import PASSING
 from firstread.state.database import Row, put, storable
 from firstread.state.series import members_of, open_series
@@ -44,7 +43,7 @@ def _same_object(table: sa.Table) -> list[sa.ColumnElement[bool]]:
     return [table.c[name] == sa.bindparam(name) for name in ("study_key", "series_uid", "sop_uid")]
 
 
-_OTHER_COPIES = sa.select(images.c.id, images.c.status, images.c.received_at).where(
+_OTHER_COPIES = sa.select(*images.c["id", "status", "cause", "received_at"]).where(
     *_same_object(images), ~images.c.superseded, images.c.id != sa.bindparam("image")
 )
 _LATEST_REPORT = (
@@ -136,7 +135,7 @@ def _record(
         queues = routing.plan(connection, context, settings, finished, outcome, priority != earlier)
         if result.cause == IN_A_SERIES and (series := open_series(connection, finished)):
             quiet = settings.series(finished.pipeline).quiet_seconds
-            context.queue.add(connection, Job.SERIES, SERIES_QUEUE, series, delay=quiet)
+            context.queue.add_series(connection, series, image.purpose, quiet)
     context.runner.wake(queues)
     context.metrics.observe(result, time.time() - image.received_at, image.purpose)
     what = result.cause or result.score
@@ -159,9 +158,12 @@ def _place(image: Row, identity: Identity | None) -> dict[str, str]:
 def _supersede(
     connection: sa.Connection, image: Row, result: Result, others: Sequence[Row]
 ) -> bool:
-    """Of several copies of an object, one counts: the newest, or else the one that was scored."""
-    rank = result.status.scored, image.received_at
-    outranked = any((Status(other.status).scored, other.received_at) > rank for other in others)
+    """Of several copies of an object, one counts: the newest of those that were used."""
+
+    def rank(outcome: Result | Row, copy: Row) -> tuple[bool, float]:
+        return Status(outcome.status).scored or outcome.cause == IN_A_SERIES, copy.received_at
+
+    outranked = any(rank(other, other) > rank(result, image) for other in others)
     if outranked and not image.is_series:  # A series' last analysis has seen the most of it.
         return False
     for other in others:

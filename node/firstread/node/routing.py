@@ -74,11 +74,8 @@ class _Planner:
     def study(self, image: Row, name: str, chosen: bool) -> None:
         """Once a study has been sent there, whatever joins it later follows."""
         in_study = images.c.study_key == image.study_key
-        sent = sa.select(deliveries.c.image_id).where(
-            deliveries.c.destination == name, deliveries.c.image_id == images.c.id
-        )
         started = self.connection.execute(
-            sa.select(images.c.id).where(in_study, sent.exists()).limit(1)
+            sa.select(images.c.id).where(in_study, _sent_to(name)).limit(1)
         ).first()
         if started and image.purpose != Purpose.BACKFILL:
             members = [image]
@@ -95,9 +92,9 @@ class _Planner:
     def image(self, image: Row, name: str) -> None:
         """A device may send an image again on purpose. A loop must not, so copies are counted."""
         if image.is_series:
-            for member in self.connection.execute(members_of(image)).all():
-                if member.location:
-                    self.image(member, name)
+            unsent = members_of(image).where(images.c.location > "", ~_sent_to(name))
+            for member in self.connection.execute(unsent).all():
+                self.image(member, name)
             return
         earlier = self.connection.execute(_EARLIER, {"uid": image.sop_uid, "to": name}).all()
         same = [
@@ -146,6 +143,11 @@ class _Planner:
     def _is_peer(self, calling_ae: str, name: str) -> bool:
         theirs = getattr(self.settings.destinations[name], "ae_title", None)
         return calling_ae in (theirs, self.settings.listener.ae_title)
+
+
+def _sent_to(name: str) -> sa.Exists:
+    its = deliveries.c.destination == name, deliveries.c.image_id == images.c.id
+    return sa.select(deliveries.c.image_id).where(*its).exists()
 
 
 def _place(image: Row) -> int:

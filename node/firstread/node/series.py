@@ -2,14 +2,15 @@
 
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from firstread.engine.engine import Analysis, Engine
-from firstread.errors import GoneError
+from firstread.engine.result import Result, Status
+from firstread.errors import GoneError, ImageError, IncompleteError, RefusedError
 from firstread.node.context import Context
-from firstread.node.jobs import SERIES_QUEUE, Job
 from firstread.node.recording import guarded, origin_of, record, unfinished
 from firstread.state.database import Row
 from firstread.state.series import members_of
@@ -29,11 +30,12 @@ def analyse_series(context: Context, series_id: str) -> None:
     wait = _time_until_quiet(context, series, members)
     if wait <= 0:
         analysis = guarded(series, lambda: _analyse(context, engine, series, members))
+        analysis = analysis and _as_recorded(analysis, engine, series.pipeline)
         if analysis is None or not record(context, engine.settings, series, analysis, members):
             wait = _LOOK_AGAIN_SECONDS
     if wait > 0:
         with context.database.writing() as connection:
-            context.queue.add(connection, Job.SERIES, SERIES_QUEUE, series.id, delay=wait)
+            context.queue.add_series(connection, series.id, series.purpose, wait)
 
 
 def _time_until_quiet(context: Context, series: Row, members: list[Row]) -> float:
@@ -53,18 +55,31 @@ def _analyse(context: Context, engine: Engine, series: Row, members: list[Row]) 
     """None if an image has just been deleted, so that the series must be looked at again."""
     limit, size = engine.settings.series(series.pipeline).series_megabytes << 20, 0
     files: list[Path] = []
-    # Closing the child gives its memory back.
+    problem: ImageError | None = None
+    if lost := sum(member.location is None for member in members):
+        problem = IncompleteError(f"{lost} earlier image(s) have left the spool; send all again")
+    # Closing the engine's child gives its memory back.
     with ExitStack() as stack, closing(engine):
-        for member in members:
-            if member.location is None:
-                continue
+        for member in filter(lambda member: member.location, members):
             try:
                 files.append(stack.enter_context(context.door.file(member.location)))
             except GoneError:
                 with context.database.writing() as connection:
                     forget_images(connection, images.c.id == member.id)
                 return None
+            except (RefusedError, OSError) as error:
+                # Waiting for room would keep every other series waiting too.
+                problem = ImageError(f"a file of the series cannot be fetched: {error}")
+                break
             if (size := size + files[-1].stat().st_size) > limit:
                 break
-        lost = sum(member.location is None for member in members)
-        return engine.analyse_series(files, origin_of(series), lost)
+        return engine.analyse_series(files, origin_of(series), problem)
+
+
+def _as_recorded(analysis: Analysis, engine: Engine, pipeline: str) -> Analysis:
+    if analysis.result.status.scored and analysis.result.pipeline != pipeline:
+        reason = "the rules changed while the series waited; send it again"
+        return Analysis(Result(Status.FAILED, reason, "rule", ours=True), analysis.reading)
+    if engine.model_of(pipeline).card.sets_priority:
+        return analysis
+    return replace(analysis, result=replace(analysis.result, ours=False))

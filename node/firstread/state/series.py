@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from firstread.engine.result import IN_A_SERIES
+from firstread.engine.result import IN_A_SERIES, Status
 from firstread.state.database import Row
 from firstread.state.tables import images
 
@@ -27,10 +27,12 @@ def has_members() -> sa.Exists:
     return sa.select(_others.c.id).where(*same, _others.c.cause == IN_A_SERIES).exists()
 
 
-def series_is_open(since: float) -> sa.Exists:
-    """This image's series waits for its result, or had it too lately to rule out a late image."""
+def series_is_open(since: float, failed_since: float) -> sa.Exists:
+    """This image's series waits for its result, or may yet get a late image or a retry."""
     same = (_others.c[name] == images.c[name] for name in _SHARED)
     recent = _others.c.finished_at.is_(None) | (_others.c.finished_at > since)
+    failed = (_others.c.status == Status.FAILED) & ~_others.c.superseded
+    recent |= failed & (_others.c.finished_at > failed_since)
     itself = _others.c.sop_uid == images.c.series_uid
     return sa.select(_others.c.id).where(*same, itself, _others.c.is_series, recent).exists()
 

@@ -32,6 +32,7 @@ class Lesson:
     validate: Callable[[nn.Module], tuple[float, float]]
     """Gives the loss and the AUROC on the validation rows."""
     before_epoch: Callable[[int], None] = lambda epoch: None
+    after_steps: Callable[[np.random.Generator], None] = lambda chance: None
 
 
 def fingerprint(parts: Iterable[object]) -> str:
@@ -75,6 +76,7 @@ def fit(
             losses.append(loss.item())
             if schedule.average:
                 _move_towards(result, network, max(0.002, 10 / (step + 10)))
+        lesson.after_steps(chance)
         label = f"{lesson.name}, epoch {epoch + 1}/{schedule.epochs}"
         _share(options, label, lesson.rows, [network, result])
         validation_loss, auroc = lesson.validate(result if schedule.average else network)
@@ -84,6 +86,8 @@ def fit(
         print(f"{label}: {history[-1]}", flush=True)
         if not schedule.average and (site or _epochs_since_best(history) == 0):
             result.load_state_dict(network.state_dict())
+        # Sites save together, or one that died while validating could never catch up.
+        _share(options, f"{label}, validated", lesson.rows, [])
         _save(checkpoint, run, history, **parts)  # type: ignore[arg-type]
     network.load_state_dict(result.state_dict())
     return tuple(history)

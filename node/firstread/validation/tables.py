@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from firstread.cytology.categories import BENIGN, BETHESDA, MALIGNANT, RESULTS
 from firstread.labels.statistics import Curve, wilson_interval
 from firstread.validation.cases import Case
 
@@ -48,7 +49,7 @@ def _probability(case: Case, name: str) -> float:
 
 
 def _uses(cases: Sequence[Case]) -> list[Table]:
-    doubtful = [case for case in cases if case.example.category in ("III", "IV", "V")]
+    doubtful = [case for case in cases if case.example.category in BETHESDA[1:-1]]
     uses = {"Screening: every slide": cases, "A second opinion: Bethesda III to V": doubtful}
     return [_risks(title, slides) for title, slides in uses.items() if slides]
 
@@ -56,13 +57,13 @@ def _uses(cases: Sequence[Case]) -> list[Table]:
 def _risks(title: str, cases: Sequence[Case]) -> Table:
     groups = {
         name: [case for case in cases if _concluded(case) == name]
-        for name in ("benign", "indeterminate", "malignant", "not analysed")
+        for name in (*RESULTS, "not analysed")
     }
     rows: list[list[Any]] = []
     for name, members in groups.items():
         count, malignant = len(members), sum(case.example.positive for case in members)
         risk = [malignant / count, *wilson_interval(malignant, count)] if count else [None] * 3
         rows.append([name, count, count / len(cases), *risk])
-    decided = len(groups["benign"]) + len(groups["malignant"])
+    decided = len(groups[BENIGN]) + len(groups[MALIGNANT])
     rows.append(["decided", decided, decided / len(cases), None, None, None])
     return table(title, ("result", "slides", "share", "risk of malignancy", "low", "high"), rows)

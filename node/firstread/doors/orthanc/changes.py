@@ -11,7 +11,7 @@ from typing import Any
 from firstread.doors.door import Admit
 from firstread.doors.orthanc.arrivals import Describer, all_studies, timestamp
 from firstread.doors.orthanc.client import Orthanc
-from firstread.engine.pipelines import DEFAULT_PIPELINE, refuse_class
+from firstread.doors.pace import Pace
 from firstread.errors import GoneError, PeerError, RefusedError
 from firstread.node.patience import patiently
 from firstread.state.database import Database, put
@@ -23,7 +23,6 @@ _FACT = "orthanc cursor"
 _REMEMBERED = 2000
 _POLL_SECONDS = 5
 _CLOCK_MARGIN_SECONDS = 60
-_BURST_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Cursor:
 class Watcher:
     def __init__(self, orthanc: Orthanc, database: Database, admit: Admit) -> None:
         self._orthanc, self._database, self._admit = orthanc, database, admit
-        self._hint = threading.Event()
+        self._hint, self._pace = threading.Event(), Pace()
         self._checked = False
         self._hinted: deque[str] = deque(maxlen=_REMEMBERED)
         self._in_the_log: deque[str] = deque(maxlen=_REMEMBERED)
@@ -56,11 +55,13 @@ class Watcher:
                 self._hint.clear()
                 if patiently("Reading Orthanc's changes", step, tell):
                     self._hint.wait(_POLL_SECONDS)
+                    self._pace.wait_for_a_lull()
 
         threading.Thread(target=follow, name="changes", daemon=True).start()
 
     def wake(self, instance: str) -> None:
         self._hinted.append(instance)
+        self._pace.note_an_image()
         self._hint.set()
 
     def _step(self, started_at: float) -> bool:
@@ -85,12 +86,6 @@ class Watcher:
         self._admit([replace(a, received_at=min(now, a.received_at + 1)) for a in arrivals])
         if page["Changes"]:
             self._save(_at(cursor, page["Changes"][-1]))
-        if (
-            arrivals
-            and all(refuse_class(each.sop_class, [DEFAULT_PIPELINE]) for each in arrivals)
-            and page["Done"]
-        ):
-            time.sleep(_BURST_SECONDS)  # A CT is coming in: take its slices many at a time.
         return bool(page["Done"])
 
     def _first_cursor(self, started_at: float) -> Cursor:

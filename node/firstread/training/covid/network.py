@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool3d
 
-from firstread.ct.covid import CLASSES
+from firstread.ct.classes import CLASSES
 
 _STEM, _GROWTH, _LAYERS = 16, 12, (2, 4, 4)
 _BLOCK = 5

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim.swa_utils import update_bn
 
 from firstread.ct import covid
+from firstread.ct.classes import NAMES
 from firstread.errors import LabelsError
 from firstread.labels.example import Example, learning_and_validation
 from firstread.labels.series import prepared, read_series_labels
@@ -26,16 +28,16 @@ from firstread.training.loop import DEVICE, Lesson, fingerprint, fit, logits
 from firstread.training.recipes import Options
 from firstread.training.schedule import Schedule
 
-_NAMES = [kind.meaning for kind in covid.CLASSES]
 _CLASS_WEIGHTS = (0.2, 0.2, 0.4, 0.2)
 _MOST_DROPPED = 0.5
+_SETTLING_BATCHES = 10
 
 
 def train(options: Options) -> Path:
     examples = read_series_labels(options.labels, options.images, "covid-ct")
     learning, held_out = learning_and_validation(examples, options.validation_share, options.seed)
     counts = Counter(example.category for example in learning)
-    if (missing := set(_NAMES) - set(counts)) and not options.site:
+    if (missing := set(NAMES) - set(counts)) and not options.site:
         raise LabelsError(f"no training row has the label {' or '.join(sorted(missing))}")
     (scans, classes), (unseen, truth) = _load(learning), _load(held_out)
     checked = _as_tensor([scan[covid.sample(len(scan))] for scan in unseen])
@@ -44,12 +46,20 @@ def train(options: Options) -> Path:
     torch.manual_seed(options.seed)
     network, weights = DenseNet(mean, deviation), torch.tensor(_CLASS_WEIGHTS, device=DEVICE)
 
-    def loss(chance: Generator, done: float) -> Tensor:
-        network.drop.share = _MOST_DROPPED * done
+    def draw(chance: Generator) -> tuple[Tensor, Tensor]:
         rows = chance.permutation(len(scans))[: options.batch]
         batch = [scans[row][covid.sample(len(scans[row]), chance.random())] for row in rows]
-        targets = torch.from_numpy(classes[rows]).to(DEVICE)
-        return cross_entropy(network(_as_tensor(batch).to(DEVICE)), targets, weights)
+        return _as_tensor(batch).to(DEVICE), torch.from_numpy(classes[rows]).to(DEVICE)
+
+    def loss(chance: Generator, done: float) -> Tensor:
+        network.drop.share = _MOST_DROPPED * done
+        batch, targets = draw(chance)
+        return cross_entropy(network(batch), targets, weights)
+
+    def settle(chance: Generator) -> None:
+        """Batch norms must know the features as they are with nothing dropped."""
+        network.drop.share = 0
+        update_bn((draw(chance) for _ in range(_SETTLING_BATCHES)), network)
 
     def curve(candidate: nn.Module) -> tuple[float, Curve]:
         probabilities = softmax(logits(candidate, checked).astype(float), axis=1)
@@ -60,7 +70,9 @@ def train(options: Options) -> Path:
         error, found = curve(candidate)
         return error, found.auroc
 
-    lesson = Lesson("covid-ct", len(scans), fingerprint([*scans, classes]), loss, validate)
+    lesson = Lesson(
+        "covid-ct", len(scans), fingerprint([*scans, classes]), loss, validate, after_steps=settle
+    )
     length = options.epochs, options.steps_an_epoch
     history = fit(
         network, lesson, Schedule(*length, 0.01, 4e-5, cosine=True, momentum=0.9), options
@@ -90,7 +102,7 @@ def _load(examples: Sequence[Example]) -> tuple[list[NDArray[np.int16]], NDArray
         prepared(example, "covid-ct", covid.prepare).slices
         for example in track(examples, "Reading series")
     ]
-    return scans, np.array([_NAMES.index(example.category) for example in examples])
+    return scans, np.array([NAMES.index(example.category) for example in examples])
 
 
 def _as_tensor(samples: Sequence[NDArray[np.int16]]) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from firstread.cytology.thyroid import BETHESDA
+from firstread.cytology.categories import BETHESDA
 from firstread.training import imagenet
 from firstread.training.recipes import Options
 from firstread.training.thinning import thinned

@@ -11,8 +11,9 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
+from firstread.cytology.categories import BETHESDA
 from firstread.cytology.patches import SIDE
-from firstread.cytology.thyroid import BETHESDA, INFORMATIVENESS, MOST_PATCHES
+from firstread.cytology.thyroid import INFORMATIVENESS, MOST_PATCHES
 from firstread.errors import LabelsError
 from firstread.labels.example import Example, learning_and_validation
 from firstread.labels.series import read_series_labels

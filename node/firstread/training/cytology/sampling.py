@@ -11,8 +11,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from firstread.cytology.level import Rgb
 from firstread.cytology.patches import MICRONS, SIDE, Corner, Patches
-from firstread.cytology.slide import Rgb, open_slide
+from firstread.cytology.slide import Slide
 from firstread.cytology.thyroid import FEWEST_PATCHES, as_batch, logits_of
 from firstread.engine.result import Refusal
 from firstread.labels.example import Example
@@ -75,7 +76,7 @@ def _packed(patches: Patches, corners: Iterable[Corner]) -> list[bytes]:
 
 def _with_patches(example: Example, take: Callable[[Patches], Value]) -> Value:
     def prepare(files: Sequence[Path]) -> Value | Refusal:
-        with open_slide(files) as slide:
+        with Slide(files) as slide:
             patches = Patches(slide)
             return patches.refusal or take(patches)
 

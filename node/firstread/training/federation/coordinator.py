@@ -47,7 +47,8 @@ class _Coordinator(Server):
         try:
             while offers := self._ask(sites, answer):
                 answer = pack(_combined(offers))
-                print(f"{offers[0].metrics['step']!s}: {len(offers)} sites", flush=True)
+                if answer.tensors:
+                    print(f"{offers[0].metrics['step']!s}: {len(offers)} sites", flush=True)
         except PeerError as error:
             self.problem = str(error)
             _tell(sites, self.problem)
