@@ -25,4 +25,4 @@ exec unshare --mount sh -ec 'mount -t proc proc "$0/proc"; mount --rbind /dev "$
         trustme standardwebhooks pyjpegls
     cd tests/acceptance
     /opt/firstread/bin/pytest test_orthanc.py test_orthanc_lifecycle.py test_listener.py \
-        test_destinations.py test_faults.py test_commands.py test_upgrade.py "$@"' sh "$@"
+        test_destinations.py test_faults.py test_commands.py test_upgrade.py test_series.py "$@"' sh "$@"
