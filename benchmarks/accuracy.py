@@ -7,6 +7,7 @@ Each file to compare is from `firstread validate --source rsna --model CARD`.
 
 import argparse
 import json
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from firstread.models.card import Card, Figure, shipped_card
 from firstread.validation.cases import Case, score_examples
 from firstread.validation.figures import figures
 from tests.support.images import SHARED, chest, encoded, in_syntax, quantised
+from tests.support.processes import firstread
 
 MEASURES = ("auroc", "sensitivity", "specificity")
 CHANGES = {
@@ -133,6 +135,22 @@ def picture_check(engine, cases):
     yield share("turned or negative chests put right", "a quarter of test", right)
 
 
+def nodules():
+    with tempfile.TemporaryDirectory() as out:
+        firstread(
+            "validate", SHARED / "lidc/labels.csv", "--pipeline", "lung-nodules", "--out", out
+        )
+        results = json.loads(Path(out, "validation.json").read_text())
+    rows = "held-out patients"
+    yield from as_figures(f"{rows}, malignancy", results["overall"], ["auroc"])
+    (_, size), correlations = (table["rows"] for table in results["tables"])
+    about = f"{rows}, malignancy from the box's size alone"
+    yield Figure(measure="AUROC", rows=about, count=size["nodules"], value=round(size["AUROC"], 4))
+    for row in correlations:
+        about, value = f"{rows}, {row['attribute']}", round(row["correlation"], 4)
+        yield Figure(measure="correlation", rows=about, count=row["nodules"], value=value)
+
+
 def shortcuts(engine, cases):
     """Shrinking first, and JPEG 2000 at reduced size, against doing everything at full size."""
     pipeline = ChestPipeline(engine.settings)
@@ -173,9 +191,12 @@ def main():
         for name, found in (
             ("picture-check", picture_check(engine, cases)),
             ("vgg16-thin", pneumonia(engine, cases, arguments.compare)),
+            ("lung-nodules", nodules()),
         ):
             card = Card.read(shipped_card(name))
-            kept = [figure for figure in card.figures if "validation" in figure.rows]
+            # Without --compare, the published recipes' figures stay as they are.
+            spared = ("validation",) if arguments.compare else ("validation", "steps")
+            kept = [each for each in card.figures if any(word in each.rows for word in spared)]
             for figure in found:
                 print(
                     f"{figure.rows:50}{figure.measure:14} {figure.value:.3f}",

@@ -128,7 +128,7 @@ class Supervisor:
                     orthanc.LogError(f"FirstRead: {level} {text}")
 
 
-def _end_its_children(node: "subprocess.Popen[bytes]") -> None:
+def _end_its_children(node: subprocess.Popen[bytes]) -> None:
     """One that outlived the node would keep its output open, and so keep it from restarting."""
     node.wait()
     with contextlib.suppress(ProcessLookupError):

@@ -20,7 +20,7 @@ exec unshare --mount sh -ec 'mount -t proc proc "$0/proc"; mount --rbind /dev "$
     cd /source
     docker/install.sh /source cpu orthanc
     docker/install.sh /source cpu
-    apt-get install -qq -y --no-install-recommends dcmtk postgresql gcc libssl-dev
+    apt-get install -qq -y --no-install-recommends dcmtk postgresql gcc libc6-dev libssl-dev
     /opt/firstread/bin/pip install -q -c constraints.txt pytest hypothesis psutil pydicom-data \
         trustme standardwebhooks pyjpegls
     cd tests/acceptance

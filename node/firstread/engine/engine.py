@@ -11,13 +11,14 @@ from typing import TypeVar
 from firstread.chest.pipeline import ChestPipeline
 from firstread.config.settings import Settings
 from firstread.dicom.report import Report
-from firstread.engine import series
 from firstread.engine.findings import Evidence
 from firstread.engine.pipelines import DEFAULT_PIPELINE
 from firstread.engine.reading import Reading, Request, read_in_stages
 from firstread.engine.result import IN_A_SERIES, Refusal, Result, Status
+from firstread.engine.series import Assessment
+from firstread.engine.series_runner import SeriesRunner
 from firstread.engine.sources import FileSource, Origin, Source
-from firstread.errors import ImageError, ModelError, TooLargeError
+from firstread.errors import ImageError, ModelError
 from firstread.imaging.picture import Picture, to_bytes
 from firstread.isolation.pool import ChildCrashedError, ChildTimedOutError, Pool
 from firstread.models.bundle import Bundle
@@ -27,7 +28,6 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _TRIES = 3
-_UNLIMITED_MEGABYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -72,16 +72,10 @@ class Engine:
             else ChestPipeline(settings)
         )
         self.model = self._chest.model
-        # Loaded here only to be checked. They run in a child.
-        self._series_models = {
-            name: series.load_analyser(name, series.card_for(name, settings), "cpu").model
-            for name in settings.pipelines_in_use
-            if name != DEFAULT_PIPELINE
-        }
-        self._series_child: Pool | None = None
+        self._series = SeriesRunner(settings)
 
     def model_of(self, pipeline: str) -> Model | Bundle:
-        return self._series_models.get(pipeline, self.model)
+        return self._series.models.get(pipeline, self.model)
 
     def threshold_of(self, pipeline: str) -> float:
         return self.settings.model_of(pipeline).threshold or self.model_of(pipeline).card.threshold
@@ -119,7 +113,9 @@ class Engine:
         try:
             if problem:
                 raise problem
-            outcome, device = self._assess(reading.rule.pipeline, files, self._threshold(reading))
+            outcome, device = self._series.assess(
+                reading.rule.pipeline, files, self._threshold(reading), on_cuda=device == "cuda"
+            )
         except (ImageError, ModelError, ChildTimedOutError, ChildCrashedError) as error:
             analysis = _ended(reading.failed(error.cause, str(error)))
         else:
@@ -131,9 +127,7 @@ class Engine:
         return self._signed(analysis, device)
 
     def close(self) -> None:
-        """End the series' child. The next series starts another."""
-        if self._series_child:
-            self._series_child.close()
+        self._series.close()
 
     def map(self, work: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
         """Results in order, with enough threads that scoring overlaps with decoding."""
@@ -178,25 +172,7 @@ class Engine:
                 reading = reading.skipped(outcome)
         return _ended(reading, picture)
 
-    def _assess(
-        self, name: str, files: Sequence[Path], threshold: float
-    ) -> tuple[series.Assessment | Refusal, str]:
-        limits, model = self.settings.series(name), self._series_models[name]
-        if sum(file.stat().st_size for file in files) > limits.series_megabytes << 20:
-            raise TooLargeError(f"the series is past the limit of {limits.series_megabytes} MB")
-        self._series_child = self._series_child or Pool(1, series.__name__)
-        on_cuda = self.model.device == "cuda"
-        *_, (outcome, device) = self._series_child.stream(
-            series.assess_in_child,
-            *(name, model.card_file, model.name, "auto" if on_cuda else "cpu", files, threshold),
-            seconds=limits.analysis_seconds,
-            # CUDA reserves far more than it uses.
-            megabytes=_UNLIMITED_MEGABYTES if on_cuda else limits.memory_megabytes,
-        )
-        assert outcome is not None
-        return outcome, device
-
-    def _assessed(self, found: series.Assessment, reading: Reading) -> Analysis:
+    def _assessed(self, found: Assessment, reading: Reading) -> Analysis:
         result = self._result(found.score, found.notes, reading)
         result = replace(result, findings=found.findings, conclusions=found.conclusions)
         if found.score is None:
