@@ -134,19 +134,28 @@ def _learn_malignancy(
         packed = [each for row in rows for each in _draw(learning[row][1], _PATCHES_A_BAG, chance)]
         values = network(unpacked(packed, chance).to(DEVICE)).reshape(len(rows), -1)
         pathology = values.new_tensor([[example.positive] for example in slides])
-        grades = values.new_tensor([("", *BETHESDA).index(each.category) - 1 for each in slides])
-        above = (grades[:, None] > torch.arange(len(BETHESDA) - 1, device=DEVICE)).float()
-        margins = _SHARPNESS * (values.mean(dim=1, keepdim=True) - network.thresholds)
-        ordinal = cross_entropy(margins, above, (grades >= 0).float()[:, None])
+        ordinal = network.ordinal_loss(values.mean(dim=1), _grades(slides), _SHARPNESS)
         return cross_entropy(values, pathology.expand_as(values)) + ordinal
 
     def validate(candidate: nn.Module) -> tuple[float, float]:
-        means = [logits(candidate, unpacked(bag[:MOST_PATCHES])).mean() for _, bag in held_out]
-        return _measured(np.array([example.positive for example, _ in held_out]), np.array(means))
+        truth = np.array([example.positive for example, _ in held_out])
+        return _measured(truth, _means(candidate, held_out))
 
     data = fingerprint((example.truth, example.category, bag) for example, bag in learning)
     lesson = Lesson("malignancy", len(learning), data, loss, validate)
-    return fit(network, lesson, _schedule(options), options)
+    history = fit(network, lesson, _schedule(options), options)
+    graded = [bag for bag in (*learning, *held_out) if bag[0].category]
+    means = torch.from_numpy(_means(network, graded)).to(DEVICE)
+    network.settle(means, _grades([example for example, _ in graded]))
+    return history
+
+
+def _means(network: nn.Module, bags: Sequence[tuple[Example, list[bytes]]]) -> Array:
+    return np.array([logits(network, unpacked(bag[:MOST_PATCHES])).mean() for _, bag in bags])
+
+
+def _grades(slides: Sequence[Example]) -> Tensor:
+    return torch.tensor([("", *BETHESDA).index(each.category) - 1 for each in slides]).to(DEVICE)
 
 
 def _schedule(options: Options) -> Schedule:
