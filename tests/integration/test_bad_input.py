@@ -169,7 +169,8 @@ def _has_a_sound_result(analysis):
 @pytest.mark.parametrize(
     ("number", "says", "tries"),
     [
-        (signal.SIGSEGV, "crashed 3 times (SIGSEGV)", 3),
+        (signal.SIGSEGV, "crashed repeatedly: its process died of SIGSEGV", 3),
+        (signal.SIGKILL, "died of SIGKILL", 10),
         (signal.SIGSTOP, "longer than the limit of 2 s", 1),
     ],
 )

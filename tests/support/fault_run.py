@@ -85,7 +85,10 @@ def _is_idle(door):
 
 def audit(door, pacs, images, kinds, priorities):
     door.until(lambda: _is_idle(door), seconds=len(images) + 120)
-    statuses = {image.SOPInstanceUID: door.result(image)["status"] for image in images}
+    statuses = {
+        image.SOPInstanceUID: door.result(image)["status"] if door.trail(image) else "no record"
+        for image in images
+    }
     scored = {sop for sop, kind in kinds.items() if kind in ("flagged", "cleared")}
     right = {
         "flagged": "flagged",

@@ -155,6 +155,7 @@ class CStoreSender:
         connection.settimeout(self._peer.timeout_seconds)
         receive_whole_pdus(event)
         _hold_back(event.assoc)
+        _keep_answers(event.assoc)
 
     def _close_when_free(self) -> None:
         with self._lock:
@@ -178,6 +179,16 @@ def _hold_back(association: Association) -> None:
         send(primitive)
 
     provider.send_pdu = send_when_there_is_room  # type: ignore[method-assign]
+
+
+def _keep_answers(association: Association) -> None:
+    """Under load, pynetdicom's idle loop can take the answer that a C-STORE is waiting for."""
+    take = association.dimse.get_msg
+
+    def take_only_when_waiting(block: bool = False) -> Any:
+        return take(block) if block else (None, None)
+
+    association.dimse.get_msg = take_only_when_waiting  # type: ignore[method-assign]
 
 
 @cache

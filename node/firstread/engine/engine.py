@@ -1,6 +1,7 @@
 """Read an image or a series in a child, score it, and say what came of it."""
 
 import hashlib
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,7 +28,7 @@ from firstread.models.model import Model
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-_TRIES = 3
+_TRIES, _STARTS = 3, 10
 
 
 @dataclass(frozen=True)
@@ -142,19 +143,24 @@ class Engine:
     def _read(self, request: Request) -> Reading:
         seconds, megabytes = request.limits.decode_seconds, request.limits.memory_megabytes
         reading = Reading()
-        # A child's death may be no fault of the image's, so it gets a few tries.
-        for _ in range(_TRIES):
+        # A child's death may be no fault of the image's, least of all a kill before it begins.
+        tries = 0
+        for _ in range(_STARTS):
+            began = False
             try:
                 for stage in self.readers.stream(
                     read_in_stages, request, seconds=seconds, megabytes=megabytes
                 ):
-                    reading = stage
+                    reading, began = stage, True
                 return reading
             except ChildTimedOutError as error:
                 return reading.failed(error.cause, f"decoding was stopped: {error}")
             except ChildCrashedError as error:
                 how = str(error)
-        return reading.failed("crash", f"the decoder crashed {_TRIES} times ({how})")
+                tries += began or not how.endswith(signal.SIGKILL.name)
+            if tries == _TRIES:
+                break
+        return reading.failed("crash", f"the decoder crashed repeatedly: {how}")
 
     def _judge(self, reading: Reading) -> Analysis:
         picture = reading.picture
