@@ -21,7 +21,7 @@ from firstread.engine.engine import Engine
 from firstread.engine.result import Status
 from firstread.engine.sources import BytesSource
 from firstread.isolation.pool import reader_pool
-from tests.support.faults import Misbehaving
+from tests.support.faults import Misbehaving, Unlucky
 from tests.support.images import (
     ROOT,
     chest,
@@ -170,7 +170,7 @@ def _has_a_sound_result(analysis):
     ("number", "says", "tries"),
     [
         (signal.SIGSEGV, "crashed repeatedly: its process died of SIGSEGV", 3),
-        (signal.SIGKILL, "died of SIGKILL", 10),
+        (signal.SIGKILL, "died of SIGKILL", 3),
         (signal.SIGSTOP, "longer than the limit of 2 s", 1),
     ],
 )
@@ -184,3 +184,10 @@ def test_a_decoder_that_crashes_or_hangs_costs_one_image(
         assert (result.status, result.ours, says in result.reason) == (Status.FAILED, True, True)
         assert len((tmp_path / "tries").read_text()) == tries
         assert own.analyse(BytesSource(WHOLE)).result.status.scored
+
+
+def test_readers_that_are_killed_before_they_begin_cost_no_image(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    with closing(reader_pool(1)) as readers:
+        own = Engine(Settings(), readers, engine)
+        assert own.analyse(Unlucky(WHOLE, tmp_path / "tries")).result.status.scored

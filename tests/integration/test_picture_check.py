@@ -8,7 +8,7 @@ import pytest
 from firstread.chest.pose import POSES
 from firstread.engine.result import Status
 from firstread.engine.sources import FileSource
-from firstread.labels.pictures import is_held_out
+from firstread.labels.example import is_held_out
 from tests.support.images import SAMPLES, SHARED, chest, chest_picture, needs_shared_data, quantised
 
 
@@ -95,5 +95,6 @@ def test_held_out_pictures(analyse):
             [analyse(chest(cv2.imread(str(file), 0))).result.status.scored for file in files]
         )
 
-    assert scored(filter(is_held_out, (SHARED / "not_chest").iterdir())) <= 0.01
+    others = (SHARED / "not_chest").iterdir()
+    assert scored(path for path in others if is_held_out(path.name)) <= 0.01
     assert scored((SHARED / "cxr/hannover").iterdir()) == 1

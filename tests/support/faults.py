@@ -1,6 +1,7 @@
 """Faults that no real file is known to cause. Reader processes import this."""
 
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,3 +23,18 @@ class Misbehaving:
                 os.kill(os.getpid(), source.signal_number)
 
         return Data(), 1
+
+
+@dataclass(frozen=True)
+class Unlucky:
+    """A sound image, whose first five readers are killed before they have it."""
+
+    data: bytes
+    tries: Path
+
+    def read(self, size_limit):
+        with self.tries.open("a") as file:
+            file.write("x")
+        if len(self.tries.read_text()) <= 5:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.data, len(self.data)

@@ -119,6 +119,8 @@ def _record(
         counts = _supersede(connection, image, result, others)
         if report and counts:
             values["report_uid"] = _keep_report(connection, report, documents, place, settings)
+        elif report and (standing := connection.execute(_LATEST_REPORT, place).first()):
+            values["report_uid"] = standing.uid  # This copy's door may have lost it.
         connection.execute(_UPDATE, values | {"superseded": not counts, "finished_at": time.time()})
         if jpeg:
             put(connection, thumbnails, image_id=image.id, jpeg=jpeg)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from firstread.doors.door import Admit
+from firstread.doors.door import Admit, Arrival
 from firstread.doors.orthanc.arrivals import Describer, all_studies, timestamp
 from firstread.doors.orthanc.client import Orthanc
 from firstread.doors.pace import Pace
@@ -82,8 +82,7 @@ class Watcher:
             # With concurrent writers, a change may be committed behind our cursor.
             new += {self._hinted.popleft() for _ in range(hints)} - set(self._in_the_log)
         arrivals = [arrival for arrival in map(describer.describe, new) if arrival]
-        # Orthanc keeps whole seconds. For a fresh image our own clock is nearer the truth.
-        self._admit([replace(a, received_at=min(now, a.received_at + 1)) for a in arrivals])
+        self._admit(_finely_timed(arrivals, now))
         if page["Changes"]:
             self._save(_at(cursor, page["Changes"][-1]))
         return bool(page["Done"])
@@ -125,7 +124,8 @@ class Watcher:
         for study in all_studies(self._orthanc):
             if timestamp(study["LastUpdate"]) >= since:
                 arrivals = Describer(self._orthanc).of_study(study["ID"])
-                self._admit([arrival for arrival in arrivals if arrival.received_at >= since])
+                new = [arrival for arrival in arrivals if arrival.received_at >= since]
+                self._admit(_finely_timed(new, time.time()))
         if last["Changes"] and last["Changes"][0]["Seq"] == last["Last"]:
             return _at(cursor, last["Changes"][0])
         return Cursor(cursor.started_at, last["Last"], None, now)
@@ -134,6 +134,11 @@ class Watcher:
         with self._database.writing() as connection:
             put(connection, facts, name=_FACT, value=asdict(cursor))
         return cursor
+
+
+def _finely_timed(arrivals: list[Arrival], now: float) -> list[Arrival]:
+    """Orthanc keeps whole seconds. For a fresh image our own clock is nearer the truth."""
+    return [replace(each, received_at=min(now, each.received_at + 1)) for each in arrivals]
 
 
 def _at(cursor: Cursor, change: Any) -> Cursor:
