@@ -21,7 +21,7 @@ Rgb = NDArray[np.uint8]
 Pair = NDArray[np.int_]
 """Across, then down."""
 
-_CACHES = Settings(decoded_frame_cache_size=96 << 20, encoded_frame_cache_size=1 << 20)
+_CACHES = Settings(decoded_frame_cache_size=48 << 20, encoded_frame_cache_size=1 << 20)
 _MOST_PLANES = 64
 # Its messages quote files and their attributes.
 logging.getLogger("wsidicom").setLevel(logging.CRITICAL)

@@ -22,7 +22,7 @@ from firstread.models.sessions import Array, Run
 INFORMATIVENESS = "informativeness"
 MOST_PATCHES, FEWEST_PATCHES = 100, 20
 
-_BATCH = 16
+_BATCH = 4
 _CATEGORY = sr.own("CATEGORY", "Screening category")
 _BETHESDA = sr.own("BETHESDA", "Bethesda category")
 _PATCH = sr.own("PATCH", "Informative patch")

@@ -17,12 +17,13 @@ class SeriesRunner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._child: Pool | None = None
-        # Loaded here only to be checked.
         self.models = {
             name: series.load_analyser(name, series.card_for(name, settings), "cpu").model
             for name in settings.pipelines_in_use
             if PIPELINES[name].series
         }
+        for model in self.models.values():  # They were loaded here only to be checked.
+            model.networks.clear()
 
     def assess(
         self, name: str, files: Sequence[Path], threshold: float, on_cuda: bool

@@ -44,14 +44,14 @@ def measure_nodules(marks: Sequence[Mark], nodules: LungNodules) -> tuple[list[C
         tables.insert(0, _against_box_size([each for each in decided if not each.mark.in_a_scan]))
     if ranks:
         tables.append(table("Nodules in whole scans", ("scan", "diameter_mm", "rank"), ranks))
-    return list(map(_case, decided)), tables
+    return [_case(each, nodules.model.device) for each in decided], tables
 
 
-def _case(rated: _Rated) -> Case:
+def _case(rated: _Rated, device: str) -> Case:
     score = round(float(rated.predicted[0] - 1) / 4, 4)
     status = Status.FLAGGED if score >= THRESHOLD else Status.NOT_FLAGGED
     reason = f"malignancy {rated.predicted[0]:.2f}"
-    return Case(rated.mark.example, Result(status, reason, score=score))
+    return Case(rated.mark.example, Result(status, reason, score=score, device=device))
 
 
 def _against_box_size(rated: Sequence[_Rated]) -> Table:

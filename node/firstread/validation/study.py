@@ -44,7 +44,7 @@ def measure(
         "date": str(date.today()),
         "data": data,
         "model": model.name,
-        "device": model.device,
+        "device": next((case.result.device for case in cases if case.result.device), "cpu"),
         "threshold": threshold,
         "card": model.card.model_dump(mode="json"),
         "statuses": {status.value: statuses[status] for status in Status},
