@@ -199,7 +199,7 @@ def main():
             kept = [each for each in card.figures if any(word in each.rows for word in spared)]
             for figure in found:
                 print(
-                    f"{figure.rows:50}{figure.measure:14} {figure.value:.3f}",
+                    f"{figure.rows:60}{figure.measure:14} {figure.value:.3f}",
                     f"{figure.interval} of {figure.count}",
                     flush=True,
                 )
