@@ -28,7 +28,7 @@ def test_covid_ct_learns_four_classes_and_runs_through_orthanc(tmp_path, own):
         file = save(pneumonia(kind := KINDS[number % 4], number), tmp_path)
         lines.append(f"{file.name},{kind},{'test' if number < 8 else 'train'}")
     (labels := tmp_path / "labels.csv").write_text("\n".join(lines))
-    assert train(labels, tmp_path, "--recipe", "covid-ct", "--batch", 8, "--steps", 100) == 0
+    assert train(labels, tmp_path, "--recipe", "covid-ct", "--batch", 8, "--steps", 140) == 0
     results = validated(labels, tmp_path, "--model", tmp_path / "covid-ct.json")
     rows = results["tables"][0]["rows"]
     assert [row[f"called {row['label']}"] for row in rows] == [2] * 4

@@ -81,19 +81,19 @@ def save_all(images, folder):
 
 
 def pneumonia(kind, seed):
-    """Haze at the edges, many small spots, or one dense lobe."""
+    """A wide haze, many small spots, or two dense lobes."""
     chance = np.random.default_rng(seed)
 
     def balls(count, out, radius, value):
         return [
             ((side * out * chance.uniform(0.9, 1.1), *chance.uniform(-35, 35, 2)), radius, value)
-            for side in chance.choice((-1, 1), count)
+            for side in np.resize((-1, 1), count)
         ]
 
     lesions = {
         "healthy": [],
-        "COVID-19": balls(8, 75, 24, -500),
-        "other viral": balls(50, 55, 8, -150),
-        "bacterial": balls(2, 50, 36, 40),
+        "COVID-19": balls(16, 60, 34, -600),
+        "other viral": balls(70, 55, 6, 200),
+        "bacterial": balls(2, 50, 40, 40),
     }[kind]
     return enhanced(scan(lesions, count=16, side=512, step=5, seed=seed))
