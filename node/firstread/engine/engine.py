@@ -102,7 +102,7 @@ class Engine:
     ) -> Analysis:
         """For files that `analyse` found to be in one series, and for one series at a time.
 
-        With a `problem` in getting them all, the files there are only tell whose series failed.
+        With a `problem` in getting them all, the files serve only to tell whose series failed.
         """
         if not files:
             assert problem
